@@ -1,0 +1,96 @@
+// A program as its file holds it: plain data with names, not yet verified.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bytecode/attributes.hpp"
+#include "shapevm/tensor.hpp"
+
+namespace shapevm::bytecode {
+
+inline constexpr int format_version = 1;
+
+/// One number of a literal, as written.
+struct Number {
+  enum class Kind : std::uint8_t { boolean, integer, large_unsigned, real };
+  Kind kind = Kind::integer;
+  std::int64_t integer = 0;  ///< For `large_unsigned`, the bits of a uint64 above the range of int64.
+  double real = 0;
+};
+
+/// A number or nested list whose dtype depends on where it is used.
+struct Literal {
+  std::vector<std::int64_t> shape;
+  std::vector<Number> numbers;
+
+  /// bool, int64 or float32: the dtype where the position calls for none.
+  DType natural_dtype() const;
+  /// Throws ErrorCode::invalid_program if `dtype` cannot hold a number.
+  Tensor to_tensor(DType dtype) const;
+};
+
+struct Operand {
+  enum class Kind : std::uint8_t { omitted, name, literal };
+  Kind kind = Kind::omitted;
+  std::string name;  ///< A register or a constant.
+  Literal literal;
+};
+
+struct Instruction {
+  /// An operator, or one of: jump, branch, move, call, return, shape_func, alloc, kernel. Empty for a label.
+  std::string op;
+  std::vector<Operand> args;
+  std::vector<std::string> outs;
+  Attributes attrs;
+  /// The key that the instruction's kind calls for: `label`, `to`, `then`, `function` or `of`.
+  std::string target;
+  std::string otherwise;       ///< The `else` of a branch.
+  std::optional<DType> dtype;  ///< Of `alloc`.
+  std::string name;
+  std::string comment;
+  std::uint32_t line = 0;  ///< In the JSON file, or 0.
+};
+
+/// Free if it has neither a size nor a symbol.
+struct Dimension {
+  std::optional<std::int64_t> size;
+  std::string symbol;
+  bool is_hint = false;  ///< The symbol usually holds, and a run where it does not is still valid.
+};
+
+struct Input {
+  std::string name;
+  DType dtype = DType::float32;
+  std::optional<std::vector<Dimension>> shape;
+  bool is_sequence = false;
+  std::string default_constant;
+};
+
+struct Function {
+  std::string name;
+  std::vector<Input> inputs;
+  std::vector<std::string> outputs;
+  std::vector<std::string> requirements;
+  std::vector<Instruction> code;
+  std::string comment;
+};
+
+struct Constant {
+  std::string name;
+  Tensor value;  ///< Its data may be unaligned, where it lies in a mapped file.
+};
+
+struct Program {
+  std::vector<Constant> constants;
+  std::vector<Function> functions;
+  std::string comment;
+};
+
+/// Such as "y = where(cond, x, other)".
+std::string to_string(const Instruction& instruction);
+
+}  // namespace shapevm::bytecode

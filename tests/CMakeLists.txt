@@ -1,0 +1,18 @@
+# One Catch2 program per folder, such as test_core.
+add_compile_options(-O0)
+find_package(Catch2 REQUIRED)
+if(Catch2_VERSION VERSION_LESS 3)
+  add_library(catch_main STATIC catch_main.cpp)
+  target_link_libraries(catch_main PUBLIC Catch2::Catch2)
+else()
+  add_library(catch_main ALIAS Catch2::Catch2WithMain)
+endif()
+
+foreach(folder core bytecode jit ops vm compiler api)
+  file(GLOB test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(test_sources)
+    add_executable(test_${folder} ${test_sources})
+    target_link_libraries(test_${folder} PRIVATE shapevm_static catch_main)
+    add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  endif()
+endforeach()
