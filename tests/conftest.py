@@ -1,0 +1,23 @@
+"""Points the tests at a build directory: `build`, or the one that SHAPEVM_BUILD names."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+BUILD = Path(os.environ.setdefault("SHAPEVM_BUILD", str(Path(__file__).resolve().parent.parent / "build"))).resolve()
+sys.path.insert(0, str(BUILD / "python"))
+# Child interpreters must import the same package.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")]))
+pytest.register_assert_rewrite("support")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Repeats a test that takes `isa` for each instruction set of this CPU, and one that takes `optimize` both ways."""
+    import shapevm
+
+    if "isa" in metafunc.fixturenames:
+        metafunc.parametrize("isa", shapevm.available_isas())
+    if "optimize" in metafunc.fixturenames:
+        metafunc.parametrize("optimize", [False, True], ids=["O0", "optimized"])
