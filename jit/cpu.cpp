@@ -1,0 +1,31 @@
+#include "jit/cpu.hpp"
+
+#include <asmjit/core.h>
+#include <unistd.h>
+
+namespace shapevm::jit {
+namespace {
+
+// asmjit reports a vector extension only if the operating system saves its registers.
+Isa best_isa() {
+  const auto& has = asmjit::CpuInfo::host().features().x86();
+  if (!has.hasAVX2() || !has.hasFMA() || !has.hasF16C() || !has.hasBMI2()) return Isa::portable;
+  if (!has.hasAVX512_F() || !has.hasAVX512_BW() || !has.hasAVX512_DQ() || !has.hasAVX512_VL()) return Isa::avx2;
+  return Isa::avx512;
+}
+
+// Some hypervisors hide the cache sizes.
+std::size_t cache_bytes(int name, std::size_t typical) {
+  const long bytes = sysconf(name);
+  return bytes > 0 ? static_cast<std::size_t>(bytes) : typical;
+}
+
+}  // namespace
+
+const Cpu& host_cpu() {
+  static const Cpu cpu{best_isa(), cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
+                       cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10), cache_bytes(_SC_LEVEL3_CACHE_SIZE, 8 << 20)};
+  return cpu;
+}
+
+}  // namespace shapevm::jit
