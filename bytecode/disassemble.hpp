@@ -1,0 +1,17 @@
+// A program as text for people. Names are escaped, so that the text is safe on a terminal.
+#pragma once
+
+#include <string>
+
+#include "bytecode/program.hpp"
+
+namespace shapevm::bytecode {
+
+/// Such as "float32[batch, 12, ?]". A hinted name is "~batch", and a free rank "[...]".
+std::string type_text(const Input& input);
+/// Such as "main(x: float32[batch, 4], reps: int64[...] = twice) -> (y)".
+std::string signature(const Function& function);
+/// The constants, then each function with its instructions numbered as errors number them.
+std::string disassemble(const Program& program);
+
+}  // namespace shapevm::bytecode
