@@ -1,0 +1,158 @@
+// Stepping through a run, forwards and backwards.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shapevm/error.hpp"
+#include "shapevm/named_tensor.hpp"
+#include "shapevm/program.hpp"
+
+namespace shapevm {
+
+/// What one step runs: an instruction or, in lowered mode, a region.
+struct StepInfo {
+  Location location;              ///< Of its first instruction.
+  std::int64_t count = 1;         ///< The instructions that it stands for.
+  std::string op;                 ///< Of its first instruction.
+  std::vector<std::string> args;  ///< The registers and named constants that it reads.
+  std::vector<std::string> outs;  ///< The registers that it sets.
+};
+
+/// Why the debugger gave control back.
+struct Stop {
+  enum class Reason : std::uint8_t {
+    step = 0,         ///< It did what was asked.
+    breakpoint = 1,   ///< Before the instruction.
+    watch = 2,        ///< After the instruction that changed `reg`.
+    nan = 3,          ///< After the instruction that put a NaN in `reg`.
+    inf = 4,          ///< The same for an infinity.
+    error = 5,        ///< Before the failing instruction, with the state intact.
+    finished = 6,     ///< The outputs are ready.
+    interrupted = 7,  ///< By `interrupt`, the poll or the instruction callback.
+    no_history = 8,   ///< `back` did nothing: this is the start, or older steps were forgotten.
+  };
+
+  Reason reason = Reason::step;
+  int breakpoint = 0;  ///< Its id, if one caused the stop.
+  std::string reg;
+  std::optional<Error> error;
+  std::optional<StepInfo> last;  ///< The last step that ran, if this command ran any.
+};
+
+struct Breakpoint {
+  int id = 0;
+  bool is_watch = false;
+  std::string where;
+  std::string condition;
+  std::uint64_t hits = 0;
+};
+
+struct DimensionValue {
+  std::string name;
+  std::int64_t value = 0;
+};
+
+struct SourceLine {
+  Location location;
+  bool is_label = false;
+  bool is_current = false;  ///< Part of the next step.
+  bool has_breakpoint = false;
+};
+
+/// One run under the host's control. For one thread at a time, apart from `interrupt`.
+/// A call that throws has changed nothing. A failure of the program itself is not thrown: it is a Stop.
+class SHAPEVM_API Debugger {
+ public:
+  enum class Mode : std::uint8_t {
+    source = 0,   ///< Steps the program as written, however it was loaded.
+    lowered = 1,  ///< Steps regions. Fused intermediates are never stored.
+  };
+  /// The part of the current operator that runs next.
+  enum class Phase : std::uint8_t { shape = 0, allocation = 1, kernel = 2 };
+
+  /// Stops before the first instruction. The inputs are copied. Throws if they are not as declared.
+  Debugger(const Program& program, std::span<const NamedTensor> inputs, Mode mode = Mode::source);
+  /// With no program, for `set` and `evaluate` alone.
+  explicit Debugger(const LoadOptions& options = {});
+  Debugger(Debugger&& other) noexcept;
+  Debugger& operator=(Debugger&& other) noexcept;
+  ~Debugger();
+
+  /// Enters a call.
+  Stop step();
+  /// Runs one phase of an operator, or the whole of any other instruction.
+  Stop step_phase();
+  /// Runs a call to its end.
+  Stop next();
+  /// Runs until the current function has returned.
+  Stop finish();
+  /// Runs until something stops it.
+  Stop resume();
+  /// Undoes one step, and any `set` or `evaluate` since it.
+  Stop back();
+  /// Keeps the breakpoints.
+  Stop restart();
+  /// Stops the command in progress. Safe on any thread and in a signal handler.
+  void interrupt() noexcept;
+
+  /// `where` is "nan", "inf", a position ("4" or "main:4"), a label, an instruction's name, a function or an operator.
+  /// `condition` is an expression over `dimensions()`, such as "seq > 64". Returns an id.
+  int add_breakpoint(std::string_view where, std::string_view condition = {});
+  /// Stops after an instruction changes a register of this name. Returns an id.
+  int add_watch(std::string_view reg);
+  void remove_breakpoint(int id);
+  std::vector<Breakpoint> breakpoints() const;
+
+  /// Called after each step, and may read the debugger. Returning true stops. An exception passes through.
+  void on_instruction(std::function<bool(const StepInfo&)> callback);
+  /// As for VM::set_interrupt_poll.
+  void set_interrupt_poll(std::function<bool()> poll);
+  /// The bytes kept for `back`, 256 MiB by default. Past it the oldest steps are forgotten.
+  void set_history_limit(std::size_t bytes);
+  std::size_t history_limit() const noexcept;
+  /// How many steps `back` can undo.
+  std::size_t history_size() const noexcept;
+
+  bool is_finished() const noexcept;
+  /// Throws unless the run has finished.
+  std::vector<NamedTensor> outputs() const;
+  /// The next step. Nothing once the run has finished.
+  std::optional<StepInfo> current() const;
+  Phase phase() const noexcept;
+  /// After the shape phase, the results that the current step will have.
+  std::vector<ValueInfo> pending_results() const;
+  /// The current instruction, then its callers.
+  std::vector<Location> backtrace() const;
+  /// The code of a function, by default the current one.
+  std::vector<SourceLine> listing(std::string_view function = {}) const;
+  /// The shape function and kernels of the next step.
+  std::string assembly();
+
+  /// The registers that hold a value, with their present shapes. `frame` 1 is the caller's. Those of the entry function
+  /// stay once it has finished.
+  std::vector<ValueInfo> registers(std::size_t frame = 0) const;
+  std::vector<std::string> constants() const;
+  /// A copy of a register or a constant.
+  Tensor get(std::string_view name, std::size_t frame = 0) const;
+  /// A register of the program keeps its dtype, and may change its shape. Any other name makes a new register.
+  void set(std::string_view name, const Tensor& value);
+  /// The sizes that the current function's inputs gave to its symbols.
+  std::vector<DimensionValue> dimensions() const;
+  /// Runs one instruction against the current registers: JSON, or text such as "y = softmax(x) {axis = 0}". Sets the
+  /// registers that it names, if any, and returns its results.
+  std::vector<NamedTensor> evaluate(std::string_view instruction);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace shapevm
