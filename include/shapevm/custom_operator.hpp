@@ -41,7 +41,7 @@ struct KernelOperand {
 /// One call of a host's kernel.
 class SHAPEVM_API KernelContext {
  public:
-  struct State;
+  struct SHAPEVM_HIDDEN State;
   explicit KernelContext(const State& state) noexcept : state_(state) {}
 
   /// They have passed the rule's checks.
@@ -78,7 +78,7 @@ class SHAPEVM_API CustomOperator {
   /// operands alone. An exception ends the run with ErrorCode::custom_operator and the exception's text.
   CustomOperator& kernel(std::function<void(const KernelContext&)> function);
 
-  struct State;
+  struct SHAPEVM_HIDDEN State;
   const State& state() const noexcept { return *state_; }
 
  private:

@@ -151,7 +151,7 @@ class SHAPEVM_API Debugger {
   std::vector<NamedTensor> evaluate(std::string_view instruction);
 
  private:
-  struct State;
+  struct SHAPEVM_HIDDEN State;
   std::unique_ptr<State> state_;
 };
 

@@ -84,7 +84,7 @@ class SHAPEVM_API Error : public std::exception {
   const char* what() const noexcept override;
 
  private:
-  struct State;
+  struct SHAPEVM_HIDDEN State;
   State* state_;
 };
 

@@ -2,3 +2,5 @@
 #pragma once
 
 #define SHAPEVM_API __attribute__((visibility("default")))
+/* For the private parts of an exported class. */
+#define SHAPEVM_HIDDEN __attribute__((visibility("hidden")))

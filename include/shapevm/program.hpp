@@ -46,7 +46,7 @@ class SHAPEVM_API LoadOptions {
   /// Where a program loaded from memory has its weight files. Without it, such a program may name no file.
   LoadOptions& directory(std::string path);
 
-  struct State;
+  struct SHAPEVM_HIDDEN State;
   const State& state() const noexcept { return *state_; }
 
  private:
@@ -85,6 +85,9 @@ class SHAPEVM_API Program {
   /// The same from bytes, which need not outlive the call.
   static Program from_memory(std::string_view bytes, const LoadOptions& options = {});
 
+  /// The same compiled program with another entry function.
+  Program with_function(std::string_view name) const;
+
   /// Of the entry function, in the order that VM::run takes and gives them.
   std::span<const ValueInfo> inputs() const noexcept;
   std::span<const ValueInfo> outputs() const;
@@ -119,7 +122,7 @@ class SHAPEVM_API Program {
   /// The program and its weights, for `from_memory`. Options and custom operators are not part of it.
   std::string serialize() const;
 
-  struct State;
+  struct SHAPEVM_HIDDEN State;
   const State& state() const noexcept { return *state_; }
 
  private:

@@ -103,7 +103,7 @@ class SHAPEVM_API VM {
   std::string trace() const;
 
  private:
-  struct State;
+  struct SHAPEVM_HIDDEN State;
   std::unique_ptr<State> state_;
 };
 

@@ -1,0 +1,47 @@
+# The static and the shared library, from one set of objects.
+
+file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS vm/*.cpp ops/kernels/*.cpp core/tensor.cpp api/vm.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp bytecode/*.cpp jit/*.cpp ops/*.cpp vm/*.cpp compiler/*.cpp api/*.cpp)
+# Code that runs only while loading is built with -O1, which compiles about twice as fast.
+set(cold_sources ${sources})
+list(REMOVE_ITEM cold_sources ${hot_sources})
+set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(api/library.cpp PROPERTIES COMPILE_DEFINITIONS SHAPEVM_VERSION="${PROJECT_VERSION}")
+if(NOT SHAPEVM_FETCH_HOOK)
+  set_source_files_properties(vm/machine.cpp PROPERTIES COMPILE_DEFINITIONS SHAPEVM_NO_FETCH_HOOK)
+endif()
+
+# Debian's libasmjit.a reaches `stderr` in a way that a shared object cannot. With that one symbol renamed it links
+# anywhere, and as a member of our archive it is no dependency of a host.
+set(asmjit_object ${PROJECT_BINARY_DIR}/asmjit.o)
+add_custom_command(
+  OUTPUT ${asmjit_object}
+  COMMAND ${CMAKE_LINKER} -r --whole-archive ${ASMJIT_LIBRARY} -o ${asmjit_object}
+  COMMAND ${CMAKE_OBJCOPY} --strip-debug --redefine-sym stderr=shapevm_asmjit_stderr ${asmjit_object}
+  DEPENDS ${ASMJIT_LIBRARY}
+  VERBATIM)
+
+add_library(shapevm_static STATIC ${sources} cmake/asmjit_stderr.cpp ${asmjit_object})
+target_compile_definitions(shapevm_static PRIVATE ASMJIT_STATIC)
+target_include_directories(shapevm_static SYSTEM PRIVATE ${ASMJIT_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR})
+# The project's own programs and tests see the internal headers too.
+target_include_directories(shapevm_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+target_link_libraries(shapevm_static PUBLIC Threads::Threads)
+set_target_properties(shapevm_static PROPERTIES OUTPUT_NAME shapevm EXPORT_NAME static)
+
+add_library(shapevm_shared SHARED $<TARGET_OBJECTS:shapevm_static> ${asmjit_object})
+add_dependencies(shapevm_shared shapevm_static)
+target_link_libraries(shapevm_shared PRIVATE Threads::Threads)
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(shapevm_shared PRIVATE LINKER:--gc-sections LINKER:--version-script=${exports})
+set_target_properties(shapevm_shared PROPERTIES
+  OUTPUT_NAME shapevm EXPORT_NAME shapevm LINKER_LANGUAGE CXX LINK_DEPENDS ${exports}
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+foreach(library shapevm_static shapevm_shared)
+  target_include_directories(${library} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_compile_features(${library} INTERFACE cxx_std_20)
+endforeach()
+add_library(shapevm::shapevm ALIAS shapevm_shared)
+add_library(shapevm::static ALIAS shapevm_static)
