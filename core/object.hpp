@@ -39,6 +39,9 @@ std::size_t checked_bytes(DType dtype, Tensor::Shape shape);
 /// A tensor whose elements lie at `data`, inside the storage that `owner` keeps alive.
 Tensor make_view(const Tensor& owner, DType dtype, Tensor::Shape shape, const void* data);
 
+/// The tensor that owns the elements: `tensor` itself, unless `make_view` made it.
+const Tensor& owner_of(const Tensor& tensor) noexcept;
+
 Tensor make_sequence(DType dtype, std::vector<Tensor> items);
 
 }  // namespace shapevm

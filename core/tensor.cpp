@@ -75,9 +75,13 @@ Tensor make_view(const Tensor& owner, DType dtype, Tensor::Shape shape, const vo
   auto* view = new View;
   view->destroy = destroy_as<View>;
   // Views never chain, so that dropping one does not recurse.
-  Object* parent = Object::of(owner);
-  view->owner = parent->destroy == destroy_as<View> ? static_cast<View*>(parent)->owner : owner;
+  view->owner = owner_of(owner);
   return describe(view, dtype, shape, data);
+}
+
+const Tensor& owner_of(const Tensor& tensor) noexcept {
+  const Object* object = Object::of(tensor);
+  return object->destroy == destroy_as<View> ? static_cast<const View*>(object)->owner : tensor;
 }
 
 Tensor make_sequence(DType dtype, std::vector<Tensor> items) {
