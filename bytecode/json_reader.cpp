@@ -1,0 +1,331 @@
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <set>
+
+#include "bytecode/json.hpp"
+#include "bytecode/number.hpp"
+#include "bytecode/syntax.hpp"
+#include "core/json.hpp"
+#include "core/mapped_file.hpp"
+#include "core/object.hpp"
+#include "core/safetensors.hpp"
+#include "core/text.hpp"
+
+namespace shapevm::bytecode {
+namespace {
+
+using json::Kind;
+using json::Value;
+
+std::optional<Value> find(Value object, std::string_view key) {
+  for (const Value member : object.members()) {
+    if (member.key() == key) return member;
+  }
+  return std::nullopt;
+}
+
+Value require(Value object, std::string_view key) {
+  const std::optional<Value> member = find(object, key);
+  if (!member) object.fail(cat({"missing key ", quote(key)}));
+  return *member;
+}
+
+/// Where keys are names, a "comment" that is a string is still a comment.
+bool is_comment(Value member) { return member.key() == "comment" && member.kind() == Kind::string; }
+
+/// Refuses any key but "comment" and `keys`, of which empty ones stand for nothing. Gives the comment.
+std::string check_keys(Value object, std::initializer_list<std::string_view> keys, std::string_view op = {}) {
+  std::string comment;
+  for (const Value member : object.members()) {
+    if (member.key() == "comment") {
+      comment = member.string();
+    } else if (member.key().empty() || std::find(keys.begin(), keys.end(), member.key()) == keys.end()) {
+      std::vector<std::string> known(keys.begin(), keys.end());
+      known.emplace_back("comment");
+      std::erase(known, "");
+      const std::string nearest = suggestion(member.key(), known);
+      member.fail(cat({"unknown key ", quote(member.key()), op.empty() ? "" : " for " + quote(op),
+                       nearest.empty() ? cat({" (the keys are ", join(known), ")"}) : nearest}));
+    }
+  }
+  return comment;
+}
+
+std::string read_name(Value value) {
+  if (value.kind() != Kind::string) value.expected("a name in quotes");
+  if (value.string().empty()) value.fail("a name cannot be empty");
+  return std::string(value.string());
+}
+
+std::vector<std::string> read_names(Value list) {
+  std::vector<std::string> names;
+  for (const Value name : list.elements()) names.push_back(read_name(name));
+  return names;
+}
+
+DType read_dtype(Value value) {
+  if (const std::optional<DType> dtype = dtype_named(value.string())) return *dtype;
+  std::vector<std::string> known;
+  for (int i = 0; i <= static_cast<int>(DType::float64); ++i) known.emplace_back(name_of(static_cast<DType>(i)));
+  value.fail(cat({"unknown dtype ", quote(value.string()), " (the dtypes are ", join(known), ")"}));
+}
+
+std::int64_t read_size(Value value) {
+  const std::int64_t size = value.integer();
+  if (size < 0) value.fail(cat({"a size cannot be ", size}));
+  return size;
+}
+
+void check_rank(Value place, std::size_t rank) {
+  if (rank > limits::rank) place.fail(ErrorCode::limit, cat({"rank ", rank, " is above the limit of ", limits::rank}));
+}
+
+std::optional<double> named_number(std::string_view text) {
+  if (text == "nan") return std::numeric_limits<double>::quiet_NaN();
+  if (text == "inf") return std::numeric_limits<double>::infinity();
+  if (text == "-inf") return -std::numeric_limits<double>::infinity();
+  return std::nullopt;
+}
+
+Number read_number(Value value) {
+  switch (value.kind()) {
+    case Kind::boolean:
+      return {Number::Kind::boolean, value.boolean() ? 1 : 0};
+    case Kind::integer:
+      return {Number::Kind::integer, value.integer()};
+    case Kind::large_unsigned:
+      return {Number::Kind::large_unsigned, static_cast<std::int64_t>(value.large_unsigned())};
+    case Kind::string:
+      if (const std::optional<double> real = named_number(value.string())) return {Number::Kind::real, 0, *real};
+      value.fail(cat({R"(expected a number, "nan", "inf" or "-inf", not )", quote(value.string())}));
+    default:
+      return {Number::Kind::real, 0, value.real()};
+  }
+}
+
+void read_numbers(Value value, std::size_t axis, Literal& literal) {
+  if (axis == literal.shape.size()) return literal.numbers.push_back(read_number(value));
+  if (value.kind() != Kind::array || static_cast<std::int64_t>(value.size()) != literal.shape[axis]) {
+    value.fail(cat({"the nested list is ragged: expected a list of length ", literal.shape[axis]}));
+  }
+  for (const Value element : value.elements()) read_numbers(element, axis + 1, literal);
+}
+
+Literal read_literal(Value value) {
+  Literal literal;
+  for (Value first = value; first.kind() == Kind::array; first = *first.elements()) {
+    literal.shape.push_back(static_cast<std::int64_t>(first.size()));
+    if (first.size() == 0) break;
+  }
+  check_rank(value, literal.shape.size());
+  read_numbers(value, 0, literal);
+  return literal;
+}
+
+Operand read_operand(Value value) {
+  if (value.kind() == Kind::null) return {};
+  if (value.kind() == Kind::string) return {Operand::Kind::name, read_name(value)};
+  if (value.kind() != Kind::object) return {Operand::Kind::literal, {}, read_literal(value)};
+  check_keys(value, {"literal"});
+  return {Operand::Kind::literal, {}, read_literal(require(value, "literal"))};
+}
+
+Attribute read_attribute(Value value) {
+  switch (value.kind()) {
+    case Kind::boolean:
+      return value.boolean();
+    case Kind::integer:
+      return value.integer();
+    case Kind::real:
+    case Kind::large_unsigned:
+      return value.real();
+    case Kind::string:
+      if (const std::optional<double> real = named_number(value.string())) return *real;
+      return std::string(value.string());
+    case Kind::array: {
+      std::vector<std::int64_t> integers;
+      std::vector<double> reals;
+      for (const Value element : value.elements()) {
+        if (element.kind() == Kind::integer) integers.push_back(element.integer());
+        reals.push_back(element.kind() == Kind::string ? read_number(element).real : element.real());
+      }
+      return integers.size() == reals.size() ? Attribute(std::move(integers)) : Attribute(std::move(reals));
+    }
+    default:
+      value.expected("a boolean, number, string or list of numbers");
+  }
+}
+
+Instruction read_instruction(Value object) {
+  Instruction instruction;
+  instruction.line = object.line();
+  if (const std::optional<Value> op = find(object, "op")) {
+    instruction.op = read_name(*op);
+  } else if (!find(object, "label")) {
+    object.fail("an instruction needs the key 'op' or 'label'");
+  }
+  const std::string& op = instruction.op;
+  const Syntax syntax = syntax_of(op);
+  instruction.comment = check_keys(
+      object,
+      {op.empty() ? "" : "op", syntax.target_key, op == "branch" ? "else" : "", syntax.has_args ? "args" : "",
+       syntax.has_attrs ? "attrs" : "", op == "alloc" ? "dtype" : "", syntax.has_outs ? "out" : "", "name"},
+      op);
+  if (!syntax.target_key.empty()) instruction.target = read_name(require(object, syntax.target_key));
+  if (op == "branch") instruction.otherwise = read_name(require(object, "else"));
+  if (op == "alloc") instruction.dtype = read_dtype(require(object, "dtype"));
+  for (const Value member : object.members()) {
+    const std::string_view key = member.key();
+    if (key == "name") {
+      instruction.name = member.string();
+    } else if (key == "out") {
+      instruction.outs = member.kind() == Kind::array ? read_names(member) : std::vector{read_name(member)};
+    } else if (key == "args") {
+      instruction.args.reserve(member.size());
+      for (const Value operand : member.elements()) instruction.args.push_back(read_operand(operand));
+    } else if (key == "attrs") {
+      for (const Value attribute : member.members()) {
+        if (!is_comment(attribute)) instruction.attrs.entries.emplace_back(attribute.key(), read_attribute(attribute));
+      }
+    }
+  }
+  return instruction;
+}
+
+Dimension read_dimension(Value value) {
+  if (value.kind() == Kind::null) return {};
+  if (value.kind() == Kind::object) {
+    check_keys(value, {"hint"});
+    return {std::nullopt, read_name(require(value, "hint")), true};
+  }
+  if (value.kind() == Kind::string) return {std::nullopt, read_name(value)};
+  if (value.integer() == -1) value.fail("a size cannot be -1: write null for a free dimension");
+  return {read_size(value)};
+}
+
+Input read_input(Value object) {
+  check_keys(object, {"name", "dtype", "shape", "sequence", "default"});
+  Input input{read_name(require(object, "name")), read_dtype(require(object, "dtype"))};
+  if (const std::optional<Value> shape = find(object, "shape")) {
+    input.shape.emplace();
+    for (const Value dimension : shape->elements()) input.shape->push_back(read_dimension(dimension));
+    check_rank(*shape, input.shape->size());
+  }
+  if (const std::optional<Value> sequence = find(object, "sequence")) input.is_sequence = sequence->boolean();
+  if (const std::optional<Value> fallback = find(object, "default")) input.default_constant = read_name(*fallback);
+  return input;
+}
+
+Function read_function(Value object, std::size_t& instruction_count) {
+  Function function{std::string(object.key())};
+  function.comment = check_keys(object, {"inputs", "outputs", "requires", "code"});
+  if (const std::optional<Value> inputs = find(object, "inputs")) {
+    for (const Value input : inputs->elements()) function.inputs.push_back(read_input(input));
+  }
+  function.outputs = read_names(require(object, "outputs"));
+  if (const std::optional<Value> requirements = find(object, "requires")) {
+    for (const Value text : requirements->elements()) function.requirements.emplace_back(text.string());
+  }
+  const Value code = require(object, "code");
+  instruction_count += code.size();
+  if (instruction_count > limits::instructions) {
+    code.fail(ErrorCode::limit, cat({"the program has more instructions than the limit of ", limits::instructions}));
+  }
+  function.code.reserve(code.size());
+  for (const Value instruction : code.elements()) function.code.push_back(read_instruction(instruction));
+  return function;
+}
+
+/// Gives an Error that `action` throws the place of `value`.
+template <typename Action>
+auto at(Value value, Action action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    value.fail(error.code() == ErrorCode::shape ? ErrorCode::invalid_program : error.code(), error.summary());
+  }
+}
+
+Tensor read_constant(Value object) {
+  check_keys(object, {"dtype", "shape", "data"});
+  const DType dtype = read_dtype(require(object, "dtype"));
+  const Value sizes = require(object, "shape");
+  std::vector<std::int64_t> shape;
+  for (const Value size : sizes.elements()) shape.push_back(read_size(size));
+  const std::size_t count = at(sizes, [&] { return checked_bytes(dtype, shape); }) / size_of(dtype);
+  const Value data = require(object, "data");
+  for (const Value element : data.elements()) {
+    if (element.kind() == Kind::array) element.fail("a constant's data is one flat list, in row-major order");
+  }
+  if (data.size() != count) data.fail(cat({"shape ", shape, " needs ", count, " numbers, not ", data.size()}));
+  Tensor tensor = Tensor::zeros(dtype, shape);
+  auto* next = static_cast<char*>(tensor.mutable_data());
+  for (const Value element : data.elements()) {
+    const Number number = read_number(element);
+    at(element, [&] { store(number, dtype, next); });
+    next += size_of(dtype);
+  }
+  return tensor;
+}
+
+void add_weights(Value written, const WeightsLoader& loader, std::vector<Constant>& constants) {
+  const std::string file = read_name(written);
+  if (!loader) written.fail("a program that is loaded from memory has no folder to find its weights in");
+  std::set<std::string> inline_names;
+  for (const Constant& constant : constants) inline_names.insert(constant.name);
+  for (auto& [name, value] : at(written, [&] { return safetensors::parse(loader(file), file); })) {
+    if (inline_names.contains(name)) written.fail(cat({quote(name), " is both in 'constants' and in ", quote(file)}));
+    constants.push_back({std::move(name), std::move(value)});
+  }
+}
+
+/// Comes before any other check, since a newer file may have keys that this version does not know.
+void check_version(Value root) {
+  const std::optional<Value> version = find(root, "shapevm");
+  if (!version) root.fail(cat({"this is not a ShapeVM program: it lacks the key \"shapevm\": ", format_version}));
+  if (version->integer() == format_version) return;
+  version->fail(
+      version->integer() > format_version ? ErrorCode::unsupported : ErrorCode::invalid_program,
+      cat({"the file has format version ", version->integer(), ", and this ShapeVM reads version ", format_version}));
+}
+
+}  // namespace
+
+Program parse_program(std::string_view text, std::string_view source, const WeightsLoader& weights) {
+  const json::Document document(text, source, ErrorCode::invalid_program);
+  const Value root = document.root();
+  check_version(root);
+  Program program;
+  program.comment = check_keys(root, {"shapevm", "constants", "weights", "functions", "$schema"});
+  if (const std::optional<Value> constants = find(root, "constants")) {
+    for (const Value member : constants->members()) {
+      if (!is_comment(member)) program.constants.push_back({std::string(member.key()), read_constant(member)});
+    }
+  }
+  std::size_t instruction_count = 0;
+  for (const Value member : require(root, "functions").members()) {
+    if (!is_comment(member)) program.functions.push_back(read_function(member, instruction_count));
+  }
+  if (const std::optional<Value> file = find(root, "weights")) add_weights(*file, weights, program.constants);
+  return program;
+}
+
+Program read_program(const std::string& path) {
+  const Tensor file = map_file(path);
+  return parse_program({static_cast<const char*>(file.data()), file.bytes()}, path,
+                       [&](const std::string& name) { return map_file(path_beside(path, name)); });
+}
+
+Literal parse_literal(std::string_view text) {
+  if (const std::optional<double> real = named_number(text)) return {{}, {{Number::Kind::real, 0, *real}}};
+  return read_literal(json::Document(text, {}, ErrorCode::invalid_input).root());
+}
+
+Instruction parse_instruction(std::string_view text) {
+  Instruction instruction = read_instruction(json::Document(text, {}, ErrorCode::invalid_program).root());
+  instruction.line = 0;
+  return instruction;
+}
+
+}  // namespace shapevm::bytecode
