@@ -91,6 +91,13 @@ struct Formula {
   std::vector<Term> terms;
 };
 
+bool reduces_rows(const Formula& formula);
+inline bool is_copy(const Formula& formula) {
+  return formula.terms.size() == 1 && formula.terms[0].primitive == Primitive::load;
+}
+/// A rough cost in vector code, for choices that affect speed alone.
+double cycles_per_element(const Formula& formula);
+
 std::string_view name_of(Primitive primitive);
 /// Such as "select($0, $1 * 0.125, -10000)".
 std::string to_string(const Formula& formula);
