@@ -1,0 +1,24 @@
+// Runs a long kernel call in ranges, which threads share and between which the run can be ended.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ops/kernel.hpp"
+#include "vm/governor.hpp"
+
+namespace shapevm::vm {
+
+/// The estimated cycles that make another thread worth its start.
+inline constexpr std::int64_t cycles_per_thread = 30'000;
+
+struct Split {
+  std::int64_t unit_cost = 1;
+  int threads = 1;
+  std::size_t scratch_stride = 0;  ///< Bytes from one thread's scratch to the next one's.
+};
+
+/// Does what `kernel.run(args)` does, and reports the same fault. Throws what the governor throws.
+bool run_split(const ops::Kernel& kernel, const ops::KernelArgs& args, const Split& split, Governor& governor);
+
+}  // namespace shapevm::vm

@@ -1,0 +1,14 @@
+// The CPUs and the memory that the system lets this process use.
+#pragma once
+
+#include <cstddef>
+
+namespace shapevm::vm {
+
+/// By the calling thread's affinity and the cgroup's quota.
+int usable_cpus();
+
+/// The bytes that could be touched now without the process being killed for it. Reads several files.
+std::size_t available_memory();
+
+}  // namespace shapevm::vm
