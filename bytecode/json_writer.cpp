@@ -152,7 +152,7 @@ std::string to_json(const Program& program) {
 
 void write_program(const Program& program, const std::string& path) {
   Parts constants;
-  std::vector<safetensors::Entry> weights;
+  std::vector<NamedTensor> weights;
   for (const Constant& constant : program.constants) {
     if (belongs_inline(constant)) {
       constants.push_back(constant_json(constant));

@@ -61,9 +61,9 @@ Tensor view_of(json::Value description, const Tensor& file, std::string_view dat
 }
 
 /// The format forbids it, and it would let a small file ask for many copies of its data.
-void refuse_overlap(const std::vector<Entry>& entries, std::string_view source) {
-  std::vector<std::pair<const char*, const Entry*>> starts;
-  for (const Entry& entry : entries) {
+void refuse_overlap(const std::vector<NamedTensor>& entries, std::string_view source) {
+  std::vector<std::pair<const char*, const NamedTensor*>> starts;
+  for (const NamedTensor& entry : entries) {
     if (entry.value.bytes() > 0) starts.emplace_back(static_cast<const char*>(entry.value.data()), &entry);
   }
   std::sort(starts.begin(), starts.end());
@@ -77,7 +77,7 @@ void refuse_overlap(const std::vector<Entry>& entries, std::string_view source) 
 
 }  // namespace
 
-std::vector<Entry> parse(const Tensor& bytes, std::string_view source) {
+std::vector<NamedTensor> parse(const Tensor& bytes, std::string_view source) {
   const std::string_view file(static_cast<const char*>(bytes.data()), bytes.bytes());
   const auto refuse = [&](std::string_view message) {
     throw Error(ErrorCode::invalid_file, cat({printable(source), ": ", message}));
@@ -92,7 +92,7 @@ std::vector<Entry> parse(const Tensor& bytes, std::string_view source) {
   }
 
   const json::Document header(rest.substr(0, header_bytes), cat({source, ", header"}), ErrorCode::invalid_file);
-  std::vector<Entry> entries;
+  std::vector<NamedTensor> entries;
   for (const json::Value member : header.root().members()) {
     if (member.key() == metadata_key) continue;
     entries.push_back({std::string(member.key()), view_of(member, bytes, rest.substr(header_bytes))});
@@ -107,9 +107,9 @@ std::vector<Entry> parse(const Tensor& bytes, std::string_view source) {
   return entries;
 }
 
-std::vector<Entry> read(const std::string& path) { return parse(map_file(path), path); }
+std::vector<NamedTensor> read(const std::string& path) { return parse(map_file(path), path); }
 
-void write(OutputFile& file, std::span<const Entry> entries) {
+void write(OutputFile& file, std::span<const NamedTensor> entries) {
   // The format allows no padding, so wider elements go first.
   std::vector<const Tensor*> stored;
   std::vector<std::size_t> offsets(entries.size());

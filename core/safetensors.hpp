@@ -7,21 +7,16 @@
 #include <vector>
 
 #include "core/output_file.hpp"
-#include "shapevm/tensor.hpp"
+#include "shapevm/named_tensor.hpp"
 
 namespace shapevm::safetensors {
 
-struct Entry {
-  std::string name;
-  Tensor value;
-};
-
 /// The tensors in the header's order, as views of `bytes` (a uint8 vector). One whose data is not aligned to its
 /// element size is copied. `source` names the file in errors.
-std::vector<Entry> parse(const Tensor& bytes, std::string_view source);
-std::vector<Entry> read(const std::string& path);
+std::vector<NamedTensor> parse(const Tensor& bytes, std::string_view source);
+std::vector<NamedTensor> read(const std::string& path);
 
 /// Every tensor lands aligned. Refuses sequences, repeated names and names that the format cannot hold.
-void write(OutputFile& file, std::span<const Entry> entries);
+void write(OutputFile& file, std::span<const NamedTensor> entries);
 
 }  // namespace shapevm::safetensors
