@@ -20,10 +20,54 @@ struct SymbolSource {
 };
 
 struct ShapeProgram {
-  struct Line {
-    std::uint8_t operation = 0;
-    std::int64_t operands[3] = {};
+  /// a, b and c are the operands. A result outside int64 is a failure.
+  enum class Operation : std::uint8_t {
+    axis,     // size b of input a
+    element,  // element b of input a, which has dtype c
+    copy,     // a; the only operation whose target is a result's slot
+    add,
+    subtract,
+    multiply,
+    floor_div,  // these four give 0 if b is 0
+    ceil_div,
+    trunc_div,
+    floor_mod,
+    min,
+    max,
+    select,     // a != 0 ? b : c
+    broadcast,  // a == 1 ? b : a
+    both,       // a & b
+    either,     // a | b
+
+    equal,  // these five may be required
+    not_equal,
+    less,
+    less_equal,
+    broadcastable,
+
+    // An exact 128-bit total, whose lines follow one another.
+    total_start,     // total = a
+    total_add,       // total += a
+    total_subtract,  // total -= a
+    total_value,     // total
+    total_sign,      // -1, 0 or 1
   };
+
+  struct Line {
+    static constexpr std::uint32_t no_target = UINT32_MAX;
+
+    Operation operation = Operation::copy;
+    /// Bit i is set if operand i is a slot, and clear if it is the number itself.
+    std::uint8_t slot_operands = 0;
+    /// The slot that it writes, which no other line does. A comparison without one is required to hold.
+    std::uint32_t target = no_target;
+    /// What the function returns if this line fails.
+    std::int32_t failure = 0;
+    std::int64_t operands[3] = {};
+
+    bool reads_slot(int operand) const { return ((slot_operands >> operand) & 1) != 0; }
+  };
+
   std::vector<Line> lines;
   /// The slots that a caller provides: the results first, then room for the function's own temporaries.
   std::uint32_t slot_count = 0;
