@@ -14,9 +14,9 @@ namespace shapevm::jit {
 namespace {
 
 namespace x86 = asmjit::x86;
+namespace Inst = asmjit::x86::Inst;
 using asmjit::Label;
 using x86::CondCode;
-using x86::Inst;
 using x86::rax, x86::rcx, x86::rdx;
 using Operation = ShapeProgram::Operation;
 using Line = ShapeProgram::Line;
