@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "shapevm/isa.hpp"
@@ -19,6 +20,8 @@ struct Options {
   bool keep_registers = false;
   bool keep_listings = false;
   bool perf_map = false;
+  /// The function that is compiled at load. Others are compiled on first use.
+  std::string entry = "main";
   Isa isa = Isa::portable;
   int threads = 1;
   std::vector<std::shared_ptr<const ops::Operator>> custom_operators;
@@ -33,6 +36,7 @@ class Module final : public vm::SiteCompiler {
 
   const Options& options() const;
   const vm::Executable& executable() const;
+  const Inference& inference() const;
   /// Functions generated so far, at load and since.
   std::size_t compilations() const;
 

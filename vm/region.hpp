@@ -97,6 +97,9 @@ struct Region {
   std::uint32_t next = 0;
   std::uint32_t otherwise = 0;
 
+  /// Its checks and memory plan in words, if the program keeps listings.
+  std::vector<std::string> notes;
+
   /// The site's next variant. Written once, under the compiler's lock.
   std::atomic<const Region*> sibling{nullptr};
 };

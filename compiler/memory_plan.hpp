@@ -1,0 +1,26 @@
+// Places a region's intermediates in one arena, at offsets that the shape function computes.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "bytecode/dim.hpp"
+
+namespace shapevm::compiler {
+
+struct Lifetime {
+  Dim bytes;              ///< A multiple of the alignment.
+  std::size_t first = 0;  ///< Steps, inclusive.
+  std::size_t last = 0;
+};
+
+struct MemoryPlan {
+  Dims offsets;
+  Dim bytes;
+};
+
+/// Typical sizes decide which buffer lies above which. Each offset is then the end of the highest buffer below it, so
+/// the plan is valid at every size. `buffers` is ordered by `first`.
+MemoryPlan plan_memory(DimPool& pool, const std::vector<Lifetime>& buffers);
+
+}  // namespace shapevm::compiler
