@@ -1,0 +1,371 @@
+#include "jit/matmul_tiles.hpp"
+
+#include <string>
+#include <vector>
+
+#include "jit/emitter.hpp"
+
+namespace shapevm::jit {
+namespace {
+
+namespace x86 = asmjit::x86;
+using asmjit::Label;
+
+constexpr x86::Gp args = x86::rdi;
+constexpr x86::Gp a_row = x86::rax;
+/// Each addresses three rows of a.
+constexpr x86::Gp a_cursors[] = {x86::r8, x86::r9, x86::r10, x86::r11};
+constexpr x86::Gp b_cursor = x86::rsi;
+constexpr x86::Gp b_row = x86::rdx;
+constexpr x86::Gp counter = x86::rcx;
+constexpr x86::Gp ahead = x86::rbx;
+constexpr x86::Gp ahead_step = x86::rbp;
+constexpr x86::Gp panel = x86::r12;
+constexpr x86::Gp row = x86::r13;
+constexpr x86::Gp column = x86::r14;  // In bytes.
+constexpr x86::Gp row_dispatch = x86::r15;
+constexpr x86::Gp saved[] = {x86::rbx, x86::rbp, x86::r12, x86::r13, x86::r14, x86::r15};
+
+constexpr int unroll = 4;
+
+x86::Mem field(std::size_t offset) { return x86::qword_ptr(args, static_cast<std::int32_t>(offset)); }
+
+struct Tile {
+  int rows;
+  int vectors;
+  bool masked;  ///< The last vector is partial.
+
+  /// A small tile sums alternate steps apart, so that enough multiplications are in flight.
+  int sets() const { return rows * vectors <= 2 ? 4 : rows * vectors <= 4 ? 2 : 1; }
+  bool masks(int vector) const { return masked && vector == vectors - 1; }
+};
+
+/// Writes one function: for each panel, for each group of rows, a jump to the tile of that shape.
+class TileWriter {
+ public:
+  TileWriter(Emitter& emitter, DType dtype)
+      : e_(emitter),
+        dtype_(dtype),
+        element_(static_cast<int>(size_of(dtype))),
+        wide_(emitter.isa == Isa::avx512),
+        vector_bytes_(panel_bytes(emitter.isa) / 2),
+        max_rows_(tile_rows(emitter.isa)) {}
+
+  void write() {
+    const Label next_panel = e_.newLabel();
+    const Label edge = e_.newLabel();
+    const Label start_panel = e_.newLabel();
+    const Label mask_table = e_.newLabel();
+    const Label two = e_.newLabel();
+    const Label two_masked = e_.newLabel();
+    const Label one_masked = e_.newLabel();
+    // AVX2's masked stores are slow on some CPUs, so a panel of one whole vector has tiles of its own.
+    const Label one = wide_ ? one_masked : e_.newLabel();
+    tile_done_ = e_.newLabel();
+    const Label next_tile = e_.newLabel();
+
+    for (const x86::Gp& reg : saved) e_.push(reg);
+    e_.mov(panel, field(offsetof(TileArgs, b)));
+    e_.mov(a_row, field(offsetof(TileArgs, a_row)));
+    e_.mov(b_row, field(offsetof(TileArgs, b_row)));
+    e_.mov(ahead_step, field(offsetof(TileArgs, prefetch_step)));
+    e_.xor_(column, column);
+
+    e_.bind(next_panel);
+    e_.lea(row_dispatch, x86::ptr(two));
+    e_.mov(counter, field(offsetof(TileArgs, width)));
+    e_.sub(counter, column);
+    e_.cmp(counter, 2 * vector_bytes_);
+    e_.jl(edge);
+    e_.bind(start_panel);
+    e_.mov(ahead, field(offsetof(TileArgs, prefetch_offset)));
+    e_.add(ahead, panel);
+    e_.xor_(row, row);
+
+    e_.bind(next_tile);
+    start_tile();
+    e_.jmp(row_dispatch);
+
+    e_.bind(tile_done_);
+    e_.cmp(row, field(offsetof(TileArgs, rows)));
+    e_.jl(next_tile);
+    e_.add(panel, field(offsetof(TileArgs, b_panel)));
+    e_.add(column, 2 * vector_bytes_);
+    e_.cmp(column, field(offsetof(TileArgs, width)));
+    e_.jl(next_panel);
+    e_.vzeroupper();
+    for (auto reg = std::rbegin(saved); reg != std::rend(saved); ++reg) e_.pop(*reg);
+    e_.ret();
+
+    e_.bind(edge);
+    const Label make_mask = e_.newLabel();
+    e_.lea(row_dispatch, x86::ptr(one_masked));
+    e_.cmp(counter, vector_bytes_);
+    e_.jl(make_mask);
+    e_.lea(row_dispatch, x86::ptr(one));
+    e_.je(make_mask);
+    e_.lea(row_dispatch, x86::ptr(two_masked));
+    e_.sub(counter, vector_bytes_);
+    e_.bind(make_mask);
+    set_mask(mask_table);
+    e_.jmp(start_panel);
+
+    write_tiles(two, 2, false);
+    write_tiles(two_masked, 2, true);
+    write_tiles(one_masked, 1, true);
+    if (!wide_) {
+      write_tiles(one, 1, false);
+      e_.bind(mask_table);
+      e_.embedInt32(-1, 8);
+      e_.embedInt32(0, 8);
+    }
+  }
+
+ private:
+  x86::Vec vec(int id) const {
+    return wide_ ? x86::Vec(x86::zmm(static_cast<unsigned>(id))) : x86::Vec(x86::ymm(static_cast<unsigned>(id)));
+  }
+  x86::Vec sum(const Tile& tile, int set, int r, int v) const { return vec((set * tile.rows + r) * tile.vectors + v); }
+  x86::Vec b_vector(int v) const { return vec(2 * max_rows_ + v); }
+  x86::Vec a_vector() const { return vec(2 * max_rows_ + 2); }
+  /// Holds integer products and, on AVX2, the mask.
+  x86::Vec spare() const { return vec(2 * max_rows_ + 3); }
+  /// In the red zone, which a function that calls nothing may use.
+  static x86::Mem saved_mask() { return x86::ptr(x86::rsp, -32); }
+
+  /// Selects the first `counter` bytes of a vector. Masks have 4-byte lanes whatever the dtype.
+  void set_mask(const Label& table) {
+    if (wide_) {
+      e_.shr(counter, 2);
+      e_.mov(b_cursor, -1);
+      e_.bzhi(b_cursor, b_cursor, counter);
+      e_.kmovw(x86::k1, b_cursor.r32());
+      return;
+    }
+    e_.lea(b_cursor, x86::ptr(table, 32));
+    e_.sub(b_cursor, counter);
+    e_.vmovups(spare(), x86::ptr(b_cursor));
+    e_.vmovups(saved_mask(), spare());
+  }
+
+  x86::Vec avx2_mask() {
+    if (dtype_ == DType::int32) e_.vmovups(spare(), saved_mask());
+    return spare();
+  }
+
+  void load(const x86::Vec& to, const x86::Mem& from, bool masked) {
+    if (!masked) {
+      e_.vmovups(to, from);
+    } else if (wide_) {
+      e_.k(x86::k1).z().vmovups(to, from);
+    } else {
+      e_.vmaskmovps(to, avx2_mask(), from);
+    }
+  }
+
+  void store(const x86::Mem& to, const x86::Vec& from, bool masked) {
+    if (!masked) {
+      e_.vmovups(to, from);
+    } else if (wide_) {
+      e_.k(x86::k1).vmovups(to, from);
+    } else {
+      e_.vmaskmovps(to, avx2_mask(), from);
+    }
+  }
+
+  void broadcast(const x86::Vec& to, const x86::Mem& from) {
+    e_.emit(element_ == 8 ? x86::Inst::kIdVbroadcastsd : x86::Inst::kIdVbroadcastss, to, from);
+  }
+
+  void add(const x86::Vec& to, const x86::Vec& other) {
+    const auto id = dtype_ == DType::int32 ? x86::Inst::kIdVpaddd
+                    : element_ == 8        ? x86::Inst::kIdVaddpd
+                                           : x86::Inst::kIdVaddps;
+    e_.emit(id, to, to, other);
+  }
+
+  void multiply_add(const x86::Vec& to, const x86::Vec& x, const x86::Vec& y) {
+    if (dtype_ == DType::int32) {
+      e_.vpmulld(spare(), x, y);
+      add(to, spare());
+    } else {
+      e_.emit(element_ == 8 ? x86::Inst::kIdVfmadd231pd : x86::Inst::kIdVfmadd231ps, to, x, y);
+    }
+  }
+
+  /// Points `to` at the tile's first element in the matrix that `to` holds the start of.
+  void seek(const x86::Gp& to, const x86::Gp& stride, const x86::Gp& temporary) {
+    e_.mov(temporary, stride);
+    e_.imul(temporary, row);
+    e_.add(to, column);
+    e_.add(to, temporary);
+  }
+
+  /// Sets the cursors, and leaves in `counter` the rows to do now: the last two tiles share theirs evenly.
+  void start_tile() {
+    e_.mov(b_cursor, panel);
+    e_.mov(a_cursors[0], a_row);
+    e_.imul(a_cursors[0], row);
+    e_.add(a_cursors[0], field(offsetof(TileArgs, a)));
+    const Label chosen = e_.newLabel();
+    e_.mov(counter, field(offsetof(TileArgs, rows)));
+    e_.sub(counter, row);
+    e_.cmp(counter, max_rows_);
+    e_.jle(chosen);
+    e_.inc(counter);
+    e_.shr(counter, 1);
+    e_.bind(chosen);
+  }
+
+  void write_tiles(const Label& entry, int vectors, bool masked) {
+    std::vector<Label> labels(max_rows_ + 1);
+    e_.bind(entry);
+    for (int rows = max_rows_; rows > 1; --rows) {
+      labels[rows] = e_.newLabel();
+      e_.cmp(counter, rows);
+      e_.jge(labels[rows]);
+    }
+    for (int rows = 1; rows <= max_rows_; ++rows) {
+      if (rows > 1) e_.bind(labels[rows]);
+      const Tile tile{rows, vectors, masked};
+      const std::string title = std::to_string(rows) + " x " + std::to_string(vectors) + (masked ? ", masked" : "");
+      e_.comment(("; tile of " + title).c_str());
+      prefetch_output(tile);
+      start_sums(tile);
+      depth_loop(tile);
+      store_sums(tile);
+      e_.add(row, rows);
+      e_.jmp(tile_done_);
+    }
+  }
+
+  void prefetch_output(const Tile& tile) {
+    const x86::Gp cursor = a_cursors[1];
+    const x86::Gp stride = a_cursors[2];
+    e_.mov(cursor, field(offsetof(TileArgs, c)));
+    e_.mov(stride, field(offsetof(TileArgs, c_row)));
+    seek(cursor, stride, counter);
+    for (int r = 0; r < tile.rows; ++r) {
+      // The row's first line is likely there from the panel before.
+      for (int offset = tile.vectors * vector_bytes_ - 4; offset > 0; offset -= 64) {
+        e_.prefetcht0(x86::ptr(cursor, offset));
+      }
+      if (r + 1 < tile.rows) e_.add(cursor, stride);
+    }
+  }
+
+  void start_sums(const Tile& tile) {
+    for (int i = 0; i < tile.sets() * tile.rows * tile.vectors; ++i)
+      e_.vxorps(vec(i).xmm(), vec(i).xmm(), vec(i).xmm());
+    const Label done = e_.newLabel();
+    e_.mov(counter, field(offsetof(TileArgs, row_bias)));
+    e_.test(counter, counter);
+    e_.jz(done);
+    for (int r = 0; r < tile.rows; ++r) {
+      broadcast(sum(tile, 0, r, 0), x86::ptr(counter, row, element_ == 8 ? 3 : 2, r * element_));
+      if (tile.vectors == 2) e_.vmovaps(sum(tile, 0, r, 1), sum(tile, 0, r, 0));
+    }
+    e_.bind(done);
+  }
+
+  /// One row of b against element `index` of each row of a.
+  void step(const Tile& tile, int index, const x86::Mem& b) {
+    for (int v = 0; v < tile.vectors; ++v) load(b_vector(v), b.cloneAdjusted(v * vector_bytes_), tile.masks(v));
+    for (int r = 0; r < tile.rows; ++r) {
+      const x86::Gp& cursor = a_cursors[r / 3];
+      const int offset = index * element_;
+      broadcast(a_vector(), r % 3 == 0 ? x86::ptr(cursor, offset) : x86::ptr(cursor, a_row, r % 3 - 1, offset));
+      for (int v = 0; v < tile.vectors; ++v)
+        multiply_add(sum(tile, index % tile.sets(), r, v), a_vector(), b_vector(v));
+    }
+  }
+
+  void depth_loop(const Tile& tile) {
+    const int cursors = (tile.rows + 2) / 3;
+    if (cursors > 1) e_.lea(counter, x86::ptr(a_row, a_row, 1));
+    for (int i = 1; i < cursors; ++i) e_.lea(a_cursors[i], x86::ptr(a_cursors[i - 1], counter));
+    const Label unrolled = e_.newLabel();
+    const Label rest = e_.newLabel();
+    const Label single = e_.newLabel();
+    const Label done = e_.newLabel();
+    e_.mov(counter, field(offsetof(TileArgs, depth)));
+    e_.sub(counter, unroll);
+    e_.jl(rest);
+
+    e_.align(asmjit::AlignMode::kCode, 16);
+    e_.bind(unrolled);
+    for (int index = 0; index < unroll; ++index) {
+      const bool odd = index % 2 != 0;
+      const x86::Mem line = odd ? x86::ptr(ahead, ahead_step) : x86::ptr(ahead);
+      for (int offset = 0; offset < 2 * vector_bytes_; offset += 64) e_.prefetcht1(line.cloneAdjusted(offset));
+      step(tile, index, odd ? x86::ptr(b_cursor, b_row) : x86::ptr(b_cursor));
+      if (odd) {
+        e_.lea(b_cursor, x86::ptr(b_cursor, b_row, 1));
+        e_.lea(ahead, x86::ptr(ahead, ahead_step, 1));
+      }
+    }
+    for (int i = 0; i < cursors; ++i) e_.add(a_cursors[i], unroll * element_);
+    e_.sub(counter, unroll);
+    e_.jge(unrolled);
+
+    e_.bind(rest);
+    e_.add(counter, unroll);
+    e_.jz(done);
+    e_.bind(single);
+    step(tile, 0, x86::ptr(b_cursor));
+    e_.add(b_cursor, b_row);
+    for (int i = 0; i < cursors; ++i) e_.add(a_cursors[i], element_);
+    e_.dec(counter);
+    e_.jnz(single);
+    e_.bind(done);
+  }
+
+  void store_sums(const Tile& tile) {
+    for (int half = tile.sets() / 2; half > 0; half /= 2) {
+      const int count = half * tile.rows * tile.vectors;
+      for (int i = 0; i < count; ++i) add(vec(i), vec(count + i));
+    }
+    const x86::Gp cursor = a_cursors[0];
+    const x86::Gp stride = a_cursors[1];
+    const Label added = e_.newLabel();
+    e_.mov(cursor, field(offsetof(TileArgs, addend)));
+    e_.test(cursor, cursor);
+    e_.jz(added);
+    e_.mov(stride, field(offsetof(TileArgs, addend_row)));
+    seek(cursor, stride, counter);
+    for (int r = 0; r < tile.rows; ++r) {
+      for (int v = 0; v < tile.vectors; ++v) {
+        load(b_vector(v), x86::ptr(cursor, v * vector_bytes_), tile.masks(v));
+        add(sum(tile, 0, r, v), b_vector(v));
+      }
+      if (r + 1 < tile.rows) e_.add(cursor, stride);
+    }
+    e_.bind(added);
+
+    e_.mov(cursor, field(offsetof(TileArgs, c)));
+    e_.mov(stride, field(offsetof(TileArgs, c_row)));
+    seek(cursor, stride, counter);
+    for (int r = 0; r < tile.rows; ++r) {
+      for (int v = 0; v < tile.vectors; ++v)
+        store(x86::ptr(cursor, v * vector_bytes_), sum(tile, 0, r, v), tile.masks(v));
+      if (r + 1 < tile.rows) e_.add(cursor, stride);
+    }
+  }
+
+  Emitter& e_;
+  DType dtype_;
+  int element_;
+  bool wide_;
+  int vector_bytes_;
+  int max_rows_;
+  Label tile_done_;
+};
+
+}  // namespace
+
+const Code* compile_tiles(CodeCache& cache, DType dtype) {
+  const std::string name = "matmul_tiles_" + std::string(name_of(dtype));
+  return cache.get(name, name, [dtype](Emitter& emitter) { TileWriter(emitter, dtype).write(); });
+}
+
+}  // namespace shapevm::jit

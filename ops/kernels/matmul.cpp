@@ -1,0 +1,172 @@
+#include "ops/matmul.hpp"
+
+#include "core/text.hpp"
+#include "ops/kernels/batch.hpp"
+#include "ops/kernels/gemm.hpp"
+
+namespace shapevm::ops {
+namespace {
+
+enum Slot { rows_slot, columns_slot, depth_slot, row_blocks_slot, column_blocks_slot, own_slots };
+
+/// Whether the epilogue only adds one operand with contiguous rows, which the tiles do as they store.
+bool only_adds(const Epilogue& epilogue) {
+  const std::vector<Term>& terms = epilogue.formula.terms;
+  return terms.size() == 3 && epilogue.operands.size() == 1 && epilogue.operands[0].strides.back() == 1 &&
+         terms[0].primitive == Primitive::load && terms[1].primitive == Primitive::load &&
+         terms[0].bits != terms[1].bits && terms[2].primitive == Primitive::add && terms[2].args[0] != terms[2].args[1];
+}
+
+bool should_pack(const Planner& planner, const Strided& b) {
+  if (!b.constant) return false;
+  const std::size_t rank = b.shape.size();
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    if (axis + 2 < rank ? b.strides[axis] != 0 : !b.strides[axis].is_constant() || !b.shape[axis].is_constant()) {
+      return false;
+    }
+  }
+  const std::int64_t depth = b.shape[rank - 2].value();
+  const std::int64_t columns = b.shape[rank - 1].value();
+  // A narrow matrix would be mostly padding, and a broadcast one far larger than its source.
+  if (depth == 0 || columns < 8 || depth > b.constant.size() / columns) return false;
+  // A second copy is worth its memory only while it is small. A tied embedding is read where it lies.
+  constexpr std::size_t small_bytes = 16 << 20;
+  return b.constant.bytes() <= small_bytes || planner.is_sole_reader(b.constant);
+}
+
+/// The columns of one unit of work: few enough to keep every thread busy and a unit short. This must not depend on
+/// estimates, since it is part of a packed weight's layout.
+std::int64_t unit_columns(const Gemm& gemm, int threads, Dim columns, Dim depth) {
+  constexpr std::int64_t unit_weights = 1 << 19;
+  std::int64_t most = Gemm::column_block;
+  if (depth.is_constant() && depth.value() > 0) most = std::clamp<std::int64_t>(unit_weights / depth.value(), 32, most);
+  if (!columns.is_constant() || columns.value() == 0) return round_up(most, gemm.panel_columns());
+  std::int64_t units = divide_up(columns.value(), most);
+  if (threads > 1) units = round_up(std::max<std::int64_t>(units, 2 * std::int64_t{threads}), threads);
+  return round_up(std::max<std::int64_t>(divide_up(columns.value(), units), 64), gemm.panel_columns());
+}
+
+/// A unit of work is one block of rows and columns at one batch index, at its whole depth.
+class MatmulKernel final : public Kernel {
+ public:
+  MatmulKernel(const KernelSite& site, const Gemm& gemm, const Batch& batch, std::int64_t unit_columns, Tensor packed)
+      : gemm_(gemm),
+        batch_(batch),
+        unit_columns_(unit_columns),
+        output_(2 + static_cast<int>(site.epilogue.operands.size())),
+        adds_(only_adds(site.epilogue)),
+        packed_(std::move(packed)),
+        packed_data_(packed_ ? static_cast<const std::byte*>(packed_.data()) : nullptr) {
+    if (!adds_) epilogue_ = BlockFormula(site.planner.code(), site.epilogue, 2);
+  }
+
+  const BlockFormula& epilogue() const { return epilogue_; }
+
+  bool run(const KernelArgs& args) const noexcept override {
+    const std::int64_t row_blocks = args.slots[row_blocks_slot];
+    const std::int64_t column_blocks = args.slots[column_blocks_slot];
+    const RowBlocks rows(args.slots[rows_slot], row_blocks);
+    std::int64_t index = 0;
+    std::int64_t row_block = 0;
+    std::int64_t column_block = 0;
+    if (args.begin != 0) {
+      column_block = args.begin % column_blocks;
+      row_block = args.begin / column_blocks % row_blocks;
+      index = args.begin / column_blocks / row_blocks;
+    }
+    for (std::int64_t unit = args.begin; unit < args.end; ++unit) {
+      run_block(args, batch_.locate(args, index), rows.first(row_block), rows.size(row_block),
+                column_block * unit_columns_);
+      if (++column_block < column_blocks) continue;
+      column_block = 0;
+      if (++row_block < row_blocks) continue;
+      row_block = 0;
+      ++index;
+    }
+    return true;
+  }
+
+  std::string describe() const override {
+    return cat({"matmul", packed_ ? " with packed weights" : "", adds_ ? ", then $0 + $1" : epilogue_.description()});
+  }
+
+  std::vector<const jit::Code*> code() const override {
+    std::vector<const jit::Code*> functions = gemm_.code();
+    epilogue_.append_code(functions);
+    return functions;
+  }
+
+ private:
+  void run_block(const KernelArgs& args, const Matrices& operands, std::int64_t row, std::int64_t rows,
+                 std::int64_t column) const noexcept {
+    const int element = gemm_.element();
+    const std::int64_t c_row = operands.row_strides[output_] * element;
+    Product product{.a = operands.matrix(0, element).from(row, 0),
+                    .b = operands.matrix(1, element).from(0, column),
+                    .c = operands.data[output_] + row * c_row + column * element,
+                    .c_row = c_row,
+                    .rows = rows,
+                    .columns = std::min(unit_columns_, args.slots[columns_slot] - column),
+                    .depth = args.slots[depth_slot]};
+    if (adds_) {
+      const Matrix addend = operands.matrix(2, element).from(row, column);
+      product.addend = addend.data;
+      product.addend_row = addend.row_stride;
+    }
+    if (packed_data_ != nullptr) {
+      product.b.data = packed_data_ + column * product.depth * element;
+      gemm_.multiply_packed(product, args.scratch);
+    } else {
+      gemm_.multiply(product, args.scratch);
+    }
+    if (epilogue_) epilogue_.apply(operands, row, column, {rows, product.columns}, product.c, c_row, args.scratch);
+  }
+
+  Gemm gemm_;
+  Batch batch_;
+  std::int64_t unit_columns_;
+  int output_;
+  bool adds_;
+  Tensor packed_;
+  const std::byte* packed_data_;
+  BlockFormula epilogue_;
+};
+
+}  // namespace
+
+KernelPlan plan_matmul(const KernelSite& site) {
+  const Strided& b = site.inputs[1];
+  const Dim depth = site.inputs[0].shape.back();
+  const Dim columns = b.shape.back();
+  std::vector<Strided> operands = site.inputs;
+  operands.insert(operands.end(), site.epilogue.operands.begin(), site.epilogue.operands.end());
+  operands.push_back(site.outputs[0]);
+
+  KernelPlan plan;
+  plan.slots.resize(own_slots);
+  Dim rows;
+  Dim count;
+  const Batch batch(std::move(operands), 1, plan.slots, rows, count);
+  const Gemm gemm(site.planner.code(), b.dtype);
+  const std::int64_t block = unit_columns(gemm, site.planner.threads(), columns, depth);
+  const bool packs = should_pack(site.planner, b);
+  const auto kernel =
+      std::make_shared<MatmulKernel>(site, gemm, batch, block, packs ? gemm.pack(site.planner, b, block) : Tensor());
+
+  plan.slots[rows_slot] = rows;
+  plan.slots[columns_slot] = columns;
+  plan.slots[depth_slot] = depth;
+  plan.slots[row_blocks_slot] = ceil_div(rows, gemm.row_block());
+  plan.slots[column_blocks_slot] = ceil_div(columns, block);
+  plan.work = count * plan.slots[row_blocks_slot] * plan.slots[column_blocks_slot];
+  const Dim unit_rows = min(rows, gemm.row_block());
+  const Dim unit_width = min(columns, block);
+  plan.unit_cost = gemm.cycles(unit_rows, unit_width, depth);
+  plan.unit_flops = 2 * depth * unit_rows * unit_width;
+  plan.scratch_bytes = max(packs ? gemm.packed_scratch_bytes(rows, depth) : gemm.scratch_bytes(rows, unit_width, depth),
+                           kernel->epilogue().scratch_bytes(unit_width));
+  plan.kernel = kernel;
+  return plan;
+}
+
+}  // namespace shapevm::ops
