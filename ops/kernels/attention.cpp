@@ -34,16 +34,8 @@ class AttentionKernel final : public Kernel {
   }
 
   bool run(const KernelArgs& args) const noexcept override {
-    const std::int64_t blocks = args.slots[blocks_slot];
-    const RowBlocks queries(args.slots[queries_slot], blocks);
-    std::int64_t index = args.begin == 0 ? 0 : args.begin / blocks;
-    std::int64_t block = args.begin - index * blocks;
-    for (std::int64_t unit = args.begin; unit < args.end; ++unit) {
-      run_block(args, batch_.locate(args, index), queries.first(block), queries.size(block));
-      if (++block < blocks) continue;
-      block = 0;
-      ++index;
-    }
+    for_each_unit(args, Blocks::even(args.slots[queries_slot], args.slots[blocks_slot], gemm_.tile_rows()),
+                  Blocks::even(args.slots[width_slot], 1, 1), [&](const Unit& unit) { run_unit(args, unit); });
     return true;
   }
 
@@ -59,9 +51,10 @@ class AttentionKernel final : public Kernel {
   }
 
  private:
-  void run_block(const KernelArgs& args, const Matrices& operands, std::int64_t row, std::int64_t rows) const noexcept {
+  void run_unit(const KernelArgs& args, const Unit& unit) const noexcept {
+ const Matrices operands = batch_.locate(args, unit.index);
+ const auto [index, row, rows, column, width] = unit;
     const std::int64_t keys = args.slots[keys_slot];
-    const std::int64_t width = args.slots[width_slot];
     // An odd number of cache lines, so that the rows spread over all cache sets.
     const std::int64_t scores_row = round_up(keys * 4, 64) | 64;
     std::byte* const scores = args.scratch;
@@ -70,13 +63,13 @@ class AttentionKernel final : public Kernel {
       gemm_.multiply({operands.matrix(q_operand, 4).from(row, 0), operands.matrix(k_operand, 4), scores, scores_row,
                       rows, keys, args.slots[depth_slot]},
                      scratch);
-      if (scores_) scores_.apply(operands, row, 0, {rows, keys}, scores, scores_row, scratch);
+      if (scores_) scores_.apply(operands, {index, row, rows, 0, keys}, scores, scores_row, scratch);
     }
     const std::int64_t output_row = operands.row_strides[output_] * 4;
     std::byte* const output = operands.data[output_] + row * output_row;
     gemm_.multiply({{scores, scores_row, 4}, operands.matrix(v_operand, 4), output, output_row, rows, width, keys},
                    scratch);
-    if (epilogue_) epilogue_.apply(operands, row, 0, {rows, width}, output, output_row, scratch);
+    if (epilogue_) epilogue_.apply(operands, unit, output, output_row, scratch);
   }
 
   Gemm gemm_;

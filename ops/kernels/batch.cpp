@@ -22,7 +22,7 @@ Batch::Batch(std::vector<Strided> operands, int right_factors, Dims& plan_slots,
   std::vector<std::size_t> kept;
   for (std::size_t axis = row_axis; axis-- > 0;) {
     if (shape[axis] == 1) continue;
-    if (!can_join_rows(operands, right_factors, axis, rows)) {
+    if (right_factors == 0 || !can_join_rows(operands, right_factors, axis, rows)) {
       kept.insert(kept.begin(), axis);
       continue;
     }
@@ -71,9 +71,7 @@ void BlockFormula::append_code(std::vector<const jit::Code*>& code) const {
   for (const jit::Code* function : loop_->code()) code.push_back(function);
 }
 
-void BlockFormula::apply(const Matrices& operands, std::int64_t row, std::int64_t column,
-                         const std::int64_t (&sizes)[2], std::byte* block, std::int64_t block_row,
-                         std::byte* scratch) const noexcept {
+void BlockFormula::apply(const Matrices& operands, const Unit& unit, std::byte* block, std::int64_t block_row, std::byte* scratch) const noexcept {
   const int count = static_cast<int>(element_sizes_.size()) + 2;
   void* data[Formula::max_loads + 2];
   std::int64_t strides[2 * (Formula::max_loads + 2)];
@@ -84,8 +82,9 @@ void BlockFormula::apply(const Matrices& operands, std::int64_t row, std::int64_
     const int operand = first_operand_ + i - 1;
     strides[i] = operands.row_strides[operand];
     strides[count + i] = operands.column_strides[operand];
-    data[i] = operands.data[operand] + (row * strides[i] + column * strides[count + i]) * element_sizes_[i - 1];
+    data[i] = operands.data[operand] + (unit.row * strides[i] + unit.column * strides[count + i]) * element_sizes_[i - 1];
   }
+  const std::int64_t sizes[] = {unit.rows, unit.columns};
   loop_->run(data, sizes, strides, scratch);
 }
 

@@ -27,7 +27,7 @@ struct Matrices {
 /// right factors, and all others have the rows of operand 0.
 class Batch {
  public:
-  /// Moves batch axes into the rows where the right factors are shared and all strides allow it.
+  /// Moves batch axes into the rows where there are right factors, these are shared, and all strides allow it.
   /// Appends to `plan_slots`.
   Batch(std::vector<Strided> operands, int right_factors, Dims& plan_slots, Dim& rows, Dim& count);
 
@@ -53,18 +53,50 @@ class Batch {
   int rank_ = 0;
 };
 
-/// Rows cut into blocks of nearly equal size, in whole tiles.
-struct RowBlocks {
-  /// `blocks` is the fewest that keep each within a limit of several tiles, and 12 divides that limit.
-  RowBlocks(std::int64_t all_rows, std::int64_t blocks)
-      : rows(all_rows), step(blocks == 1 ? rows : round_up(divide_up(rows, blocks), 12)) {}
+/// An axis cut into `count` blocks of nearly equal size, in multiples of `grain`. The last ones may be empty.
+struct Blocks {
+  static Blocks even(std::int64_t total, std::int64_t count, std::int64_t grain) {
+    return {total, count, count == 1 ? total : round_up(divide_up(total, count), grain)};
+  }
 
-  std::int64_t first(std::int64_t block) const { return block * step; }
-  std::int64_t size(std::int64_t block) const { return std::min(step, rows - first(block)); }
-
-  std::int64_t rows;
+  std::int64_t total;
+  std::int64_t count;
   std::int64_t step;
 };
+
+/// One unit of work: part of the result at one batch index.
+struct Unit {
+  std::int64_t index;
+  std::int64_t row;
+  std::int64_t rows;
+  std::int64_t column;
+  std::int64_t columns;
+};
+
+/// Calls `visit` with each unit in the range of `args`. Units are ordered by batch index, rows and then columns.
+template <typename Visit>
+void for_each_unit(const KernelArgs& args, const Blocks& rows, const Blocks& columns, Visit visit) {
+  std::int64_t index = 0;
+  std::int64_t row_block = 0;
+  std::int64_t column_block = 0;
+  if (args.begin != 0) {
+    column_block = args.begin % columns.count;
+    row_block = args.begin / columns.count % rows.count;
+    index = args.begin / columns.count / rows.count;
+  }
+  for (std::int64_t number = args.begin; number < args.end; ++number) {
+    const std::int64_t row = row_block * rows.step;
+    const std::int64_t column = column_block * columns.step;
+    const Unit unit{index, row, std::min(rows.step, rows.total - row), column,
+                    std::min(columns.step, columns.total - column)};
+    if (unit.rows > 0 && unit.columns > 0) visit(unit);
+    if (++column_block < columns.count) continue;
+    column_block = 0;
+    if (++row_block < rows.count) continue;
+    row_block = 0;
+    ++index;
+  }
+}
 
 /// A formula that rewrites a float32 block in place. It may be empty.
 class BlockFormula {
@@ -79,9 +111,9 @@ class BlockFormula {
   /// Such as ", then $0 + $1", or nothing.
   const std::string& description() const { return description_; }
 
-  /// `block` has the rows and columns `sizes` from (row, column) on. `block_row` counts bytes.
-  void apply(const Matrices& operands, std::int64_t row, std::int64_t column, const std::int64_t (&sizes)[2],
-             std::byte* block, std::int64_t block_row, std::byte* scratch) const noexcept;
+  /// `block` holds the unit's part of the result, with rows `block_row` bytes apart.
+  void apply(const Matrices& operands, const Unit& unit, std::byte* block, std::int64_t block_row,
+             std::byte* scratch) const noexcept;
 
  private:
   std::shared_ptr<const FormulaLoop> loop_;

@@ -63,26 +63,9 @@ class MatmulKernel final : public Kernel {
   const BlockFormula& epilogue() const { return epilogue_; }
 
   bool run(const KernelArgs& args) const noexcept override {
-    const std::int64_t row_blocks = args.slots[row_blocks_slot];
-    const std::int64_t column_blocks = args.slots[column_blocks_slot];
-    const RowBlocks rows(args.slots[rows_slot], row_blocks);
-    std::int64_t index = 0;
-    std::int64_t row_block = 0;
-    std::int64_t column_block = 0;
-    if (args.begin != 0) {
-      column_block = args.begin % column_blocks;
-      row_block = args.begin / column_blocks % row_blocks;
-      index = args.begin / column_blocks / row_blocks;
-    }
-    for (std::int64_t unit = args.begin; unit < args.end; ++unit) {
-      run_block(args, batch_.locate(args, index), rows.first(row_block), rows.size(row_block),
-                column_block * unit_columns_);
-      if (++column_block < column_blocks) continue;
-      column_block = 0;
-      if (++row_block < row_blocks) continue;
-      row_block = 0;
-      ++index;
-    }
+    for_each_unit(args, Blocks::even(args.slots[rows_slot], args.slots[row_blocks_slot], gemm_.tile_rows()),
+                  {args.slots[columns_slot], args.slots[column_blocks_slot], unit_columns_},
+                  [&](const Unit& unit) { run_unit(args, unit); });
     return true;
   }
 
@@ -97,8 +80,9 @@ class MatmulKernel final : public Kernel {
   }
 
  private:
-  void run_block(const KernelArgs& args, const Matrices& operands, std::int64_t row, std::int64_t rows,
-                 std::int64_t column) const noexcept {
+  void run_unit(const KernelArgs& args, const Unit& unit) const noexcept {
+ const Matrices operands = batch_.locate(args, unit.index);
+ const auto [index, row, rows, column, columns] = unit;
     const int element = gemm_.element();
     const std::int64_t c_row = operands.row_strides[output_] * element;
     Product product{.a = operands.matrix(0, element).from(row, 0),
@@ -106,7 +90,7 @@ class MatmulKernel final : public Kernel {
                     .c = operands.data[output_] + row * c_row + column * element,
                     .c_row = c_row,
                     .rows = rows,
-                    .columns = std::min(unit_columns_, args.slots[columns_slot] - column),
+                    .columns = columns,
                     .depth = args.slots[depth_slot]};
     if (adds_) {
       const Matrix addend = operands.matrix(2, element).from(row, column);
@@ -119,7 +103,7 @@ class MatmulKernel final : public Kernel {
     } else {
       gemm_.multiply(product, args.scratch);
     }
-    if (epilogue_) epilogue_.apply(operands, row, column, {rows, product.columns}, product.c, c_row, args.scratch);
+    if (epilogue_) epilogue_.apply(operands, unit, product.c, c_row, args.scratch);
   }
 
   Gemm gemm_;
