@@ -3,6 +3,7 @@
 #include <new>
 
 #include "core/object.hpp"
+#include "core/sequence.hpp"
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
 
@@ -91,6 +92,10 @@ Tensor make_sequence(DType dtype, std::vector<Tensor> items) {
   sequence->rank = Object::sequence_rank;
   sequence->items = std::move(items);
   return Object::adopt(sequence);
+}
+
+std::vector<Tensor>& mutable_items(Tensor& sequence) noexcept {
+  return static_cast<Sequence*>(Object::of(sequence))->items;
 }
 
 Tensor::Tensor(const Tensor& other) noexcept : object_(other.object_) {

@@ -1,0 +1,155 @@
+// Operators that combine the elements along axes: reductions, argmin and argmax, cumsum and softmax.
+#include <algorithm>
+
+#include "ops/family.hpp"
+#include "ops/kernels/columns.hpp"
+
+namespace shapevm::ops {
+namespace {
+
+/// Reduces the neighbouring axes [first, last), which stay with size 1.
+Value reduce_neighbours(Builder& builder, Primitive primitive, Value x, int first, int last) {
+  const int rank = rank_of(x);
+  if (first == rank - 1) return builder.reduce_rows(primitive, x);
+  Dims reduced = x->shape;
+  std::fill(reduced.begin() + first, reduced.begin() + last, 1);
+  if (product_of(x->shape, last, rank) == 1) {
+    Dims rows(x->shape.begin(), x->shape.begin() + first);
+    rows.push_back(product_of(x->shape, first, last));
+    return builder.reshape(builder.reduce_rows(primitive, builder.reshape(x, rows)), reduced);
+  }
+
+  const DType dtype = kernel_dtype(x->dtype);
+  const DType original = x->dtype;
+  return run_kernel(
+      builder, {builder.dense(as_dtype(builder, x, dtype))}, {dtype, reduced},
+      [=](const KernelSite& site) { return plan_column_reduction(site, primitive, first, last, original); });
+}
+
+std::vector<int> reduced_axes(Builder& builder, const Call& call) {
+  const int rank = rank_of(call.args[0]);
+  if (call.args[1] == nullptr) return first_axes(rank);
+  const Dims given = vector_values(builder, call.args[1]);
+  return given.empty() && call.attrs["all_if_empty"].flag() ? first_axes(rank) : distinct_axes(builder, given, rank);
+}
+
+Value finish(Builder& builder, const Call& call, Value reduced, const std::vector<int>& axes, DType dtype) {
+  const Value result = as_dtype(builder, reduced, dtype);
+  return call.attrs["keepdims"].flag() ? result : drop_axes(builder, result, axes);
+}
+
+Operator reduction(const char* name, DTypes dtypes, decltype(Operator::define) define) {
+  return {name,
+          {{"x", dtypes}, index_operand("axes", OperandSpec::optional)},
+          {flag_attribute("keepdims"), flag_attribute("all_if_empty")},
+          std::move(define)};
+}
+
+Operator reduction(const char* name, DTypes dtypes, Primitive primitive) {
+  return reduction(name, dtypes, [primitive](Builder& builder, const Call& call) {
+    const Value x = call.args[0];
+    const std::vector<int> axes = reduced_axes(builder, call);
+    if (axes.empty()) return Values{x};
+    return Values{finish(builder, call, reduce_axes(builder, primitive, x, axes), axes, x->dtype)};
+  });
+}
+
+Values define_reduce_mean(Builder& builder, const Call& call) {
+  const Value x = call.args[0];
+  const std::vector<int> axes = reduced_axes(builder, call);
+  if (axes.empty()) return {x};
+  Dim count = 1;
+  for (const int axis : axes) count = count * x->shape[axis];
+  const DType dtype = is_float(x->dtype) || x->dtype == DType::uint64 ? computing_dtype(x->dtype) : DType::int64;
+  const Value sum = reduce_axes(builder, Primitive::row_sum, as_dtype(builder, x, dtype), axes);
+  return {finish(builder, call, builder.map(Primitive::div, {sum, dim_scalar(builder, count, dtype)}), axes, x->dtype)};
+}
+
+/// The lowest or highest position that holds the extreme. If a NaN is there, the extreme is NaN and equals nothing.
+Value position_of_extreme(Builder& builder, const Call& call, Primitive primitive) {
+  const int rank = rank_of(call.args[0]);
+  const int axis = builder.axis(call.attrs["axis"].integer, rank);
+  const Dim size = call.args[0]->shape[axis];
+  builder.require(less(0, size), "axis {} has size {}, so it has no extreme", {axis, size}, axis);
+  const Value x = as_dtype(builder, call.args[0], kernel_dtype(call.args[0]->dtype));
+  Value is_extreme = builder.map(Primitive::equal, {x, reduce_axes(builder, primitive, x, {axis})});
+  if (is_float(x->dtype))
+    is_extreme = builder.map(Primitive::bit_or, {is_extreme, builder.map(Primitive::is_nan, {x})});
+
+  const bool last = call.attrs["select_last"].flag();
+  const Value positions = along_axis(builder, progression(builder, size), axis, rank);
+  const Value never = dim_scalar(builder, last ? 0 : size - 1);
+  const Value candidates = builder.map(Primitive::select, {is_extreme, positions, never});
+  const Value best = reduce_axes(builder, last ? Primitive::row_max : Primitive::row_min, candidates, {axis});
+  return finish(builder, call, best, {axis}, DType::int64);
+}
+
+Operator arg_extreme(const char* name, Primitive primitive) {
+  return {
+      name,
+      {{"x"}},
+      {integer_attribute("axis", -1), flag_attribute("keepdims"), flag_attribute("select_last")},
+      [primitive](Builder& builder, const Call& call) { return Values{position_of_extreme(builder, call, primitive)}; },
+      gives(DType::int64)};
+}
+
+Values define_cumsum(Builder& builder, const Call& call) {
+  const Value x = call.args[0];
+  const int axis = distinct_axes(builder, {scalar_value(builder, call.args[1])}, rank_of(x))[0];
+  const bool exclusive = call.attrs["exclusive"].flag();
+  const bool reverse = call.attrs["reverse"].flag();
+  const Value wide = builder.dense(as_dtype(builder, x, kernel_dtype(x->dtype)));
+  const Value sums = run_kernel(builder, {wide}, *wide,
+                                [=](const KernelSite& site) { return plan_cumsum(site, axis, exclusive, reverse); });
+  return {as_dtype(builder, sums, x->dtype)};
+}
+
+Operator softmax(const char* name, bool takes_log) {
+  const auto define = [takes_log](Builder& builder, const Call& call) {
+    using enum Primitive;
+    const DType dtype = call.args[0]->dtype;
+    const int axis = builder.axis(call.attrs["axis"].integer, rank_of(call.args[0]));
+    const Value x = as_dtype(builder, call.args[0], computing_dtype(dtype));
+    const Value shifted = builder.map(sub, {x, reduce_axes(builder, row_max, x, {axis})});
+    const Value powers = builder.map(exp, {shifted});
+    const Value sum = reduce_axes(builder, row_sum, powers, {axis});
+    const Value result = takes_log ? builder.map(sub, {shifted, builder.map(log, {sum})})
+                                   : builder.map(mul, {powers, builder.map(div, {builder.scalar(1, x->dtype), sum})});
+    return Values{as_dtype(builder, result, dtype)};
+  };
+  return {name, {{"x", floats}}, {integer_attribute("axis", -1)}, define};
+}
+
+}  // namespace
+
+Value reduce_axes(Builder& builder, Primitive primitive, Value x, const std::vector<int>& axes) {
+  const auto is_reduced = [&](int axis) { return std::count(axes.begin(), axes.end(), axis) != 0; };
+  x = as_dtype(builder, x, x->dtype == DType::boolean ? DType::uint8 : computing_dtype(x->dtype));
+  const DType dtype = x->dtype;
+  for (int last = rank_of(x); last > 0; --last) {
+    if (!is_reduced(last - 1)) continue;
+    int first = last - 1;
+    while (first > 0 && is_reduced(first - 1)) --first;
+    x = as_dtype(builder, reduce_neighbours(builder, primitive, x, first, last), dtype);
+    last = first + 1;
+  }
+  return x;
+}
+
+void add_reduction_operators(std::vector<Operator>& table) {
+  table.push_back(reduction("reduce_sum", numbers, Primitive::row_sum));
+  table.push_back(reduction("reduce_prod", numbers, Primitive::row_product));
+  table.push_back(reduction("reduce_min", any_dtype, Primitive::row_min));
+  table.push_back(reduction("reduce_max", any_dtype, Primitive::row_max));
+  table.push_back(reduction("reduce_mean", numbers, define_reduce_mean));
+  table.push_back(arg_extreme("argmin", Primitive::row_min));
+  table.push_back(arg_extreme("argmax", Primitive::row_max));
+  table.push_back({"cumsum",
+                   {{"x", numbers}, index_operand("axis")},
+                   {flag_attribute("exclusive"), flag_attribute("reverse")},
+                   define_cumsum});
+  table.push_back(softmax("softmax", false));
+  table.push_back(softmax("log_softmax", true));
+}
+
+}  // namespace shapevm::ops

@@ -1,0 +1,202 @@
+// Operators on sequences of tensors. They work on registers directly, outside any region.
+#include <algorithm>
+#include <cstring>
+
+#include "core/object.hpp"
+#include "core/sequence.hpp"
+#include "core/text.hpp"
+#include "ops/family.hpp"
+
+namespace shapevm::ops {
+namespace {
+
+using Shape = std::vector<std::int64_t>;
+
+/// An empty tensor can have a huge axis at no cost, but each part of it needs a header.
+constexpr std::int64_t most_parts = std::int64_t{1} << 24;
+
+[[noreturn]] void refuse(std::initializer_list<Piece> pieces) { throw Error(ErrorCode::shape, cat(pieces)); }
+
+std::int64_t integer_at(const Tensor& tensor, std::int64_t position) {
+  const std::size_t size = size_of(tensor.dtype());
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, static_cast<const std::byte*>(tensor.data()) + position * size, size);
+  const std::size_t unused = is_unsigned(tensor.dtype()) ? 0 : 64 - 8 * size;
+  return static_cast<std::int64_t>(bits << unused) >> unused;
+}
+
+/// The position counted from the front. `past_end` is 1 if the place after the last item is valid too.
+std::int64_t position_in(const Tensor& sequence, const Tensor& operand, std::int64_t past_end) {
+  if (operand.size() != 1) refuse({"a position must have 1 element, not ", operand.size()});
+  const std::int64_t length = std::ssize(sequence.items());
+  const std::int64_t position = integer_at(operand, 0);
+  if (position < -length || position >= length + past_end) {
+    ErrorDetails details;
+    details.index = BadIndex{position, {}, -length, length + past_end - 1};
+    throw Error(ErrorCode::index, cat({"position ", position, " is out of range for a sequence of length ", length}),
+                std::move(details));
+  }
+  return position < 0 ? position + length : position;
+}
+
+std::size_t axis_of(const Attributes& attrs, std::size_t axes) {
+  const std::int64_t axis = attrs["axis"].integer;
+  const auto rank = static_cast<std::int64_t>(axes);
+  if (axis < -rank || axis >= rank) refuse({"axis ", axis, " is out of range for rank ", rank});
+  return static_cast<std::size_t>(axis < 0 ? axis + rank : axis);
+}
+
+/// Copies between `whole` and its `parts`, which follow each other along `axis`.
+void copy_parts(const Tensor& whole, std::size_t axis, std::span<const Tensor> parts, bool into_whole) {
+  if (whole.size() == 0) return;
+  std::size_t rows = 1;
+  for (const std::int64_t size : whole.shape().first(axis)) rows *= static_cast<std::size_t>(size);
+  const std::size_t whole_row = whole.bytes() / rows;
+  auto* column = static_cast<std::byte*>(Object::of(whole)->data);
+  for (const Tensor& part : parts) {
+    const std::size_t part_row = part.bytes() / rows;
+    auto* part_data = static_cast<std::byte*>(Object::of(part)->data);
+    for (std::size_t row = 0; row < rows && part_row != 0; ++row) {
+      std::byte* in_whole = column + row * whole_row;
+      std::byte* in_part = part_data + row * part_row;
+      std::memcpy(into_whole ? in_whole : in_part, into_whole ? in_part : in_whole, part_row);
+    }
+    column += part_row;
+  }
+}
+
+Tensor sequence_empty(std::span<Tensor>, const Attributes& attrs) {
+  return make_sequence(*dtype_named(attrs["dtype"].text), {});
+}
+
+Tensor sequence_construct(std::span<Tensor> args, const Attributes&) {
+  return make_sequence(args[0].dtype(), {args.begin(), args.end()});
+}
+
+Tensor sequence_insert(std::span<Tensor> args, const Attributes&) {
+  const auto items = args[0].items();
+  const std::int64_t position = args[2] ? position_in(args[0], args[2], 1) : std::ssize(items);
+  const bool is_shared = Object::of(args[0])->references.load(std::memory_order_acquire) != 1;
+  Tensor copy = is_shared ? make_sequence(args[0].dtype(), {items.begin(), items.end()}) : Tensor();
+  Tensor& result = is_shared ? copy : args[0];
+  std::vector<Tensor>& list = mutable_items(result);
+  list.insert(list.begin() + position, args[1]);
+  return std::move(result);
+}
+
+Tensor sequence_at(std::span<Tensor> args, const Attributes&) {
+  return args[0].items()[position_in(args[0], args[1], 0)];
+}
+
+Tensor sequence_length(std::span<Tensor> args, const Attributes&) {
+  const std::int64_t length = std::ssize(args[0].items());
+  return Tensor::copy_of(DType::int64, {}, &length);
+}
+
+Tensor join_items(std::span<Tensor> args, const Attributes& attrs, bool adds_axis) {
+  const auto items = args[0].items();
+  if (items.empty()) {
+    if (!args[1]) refuse({"cannot join an empty sequence"});
+    return args[1];
+  }
+  const Tensor::Shape first = items[0].shape();
+  const std::size_t axis = axis_of(attrs, first.size() + (adds_axis ? 1 : 0));
+  std::int64_t joined_size = 0;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    const Tensor::Shape shape = items[i].shape();
+    bool fits = shape.size() == first.size();
+    for (std::size_t j = 0; fits && j < shape.size(); ++j) fits = shape[j] == first[j] || (j == axis && !adds_axis);
+    if (!fits)
+      refuse({"cannot join along axis ", axis, ": item 0 has shape ", first, ", but item ", i, " has ", shape});
+    if (__builtin_add_overflow(joined_size, adds_axis ? 1 : shape[axis], &joined_size)) {
+      refuse({"the joined size of axis ", axis, " overflows int64"});
+    }
+  }
+  Shape shape(first.begin(), first.end());
+  if (adds_axis) shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis), 0);
+  shape[axis] = joined_size;
+  Tensor result = Tensor::zeros(args[0].dtype(), shape);
+  copy_parts(result, axis, items, true);
+  return result;
+}
+
+Tensor sequence_concat(std::span<Tensor> args, const Attributes& attrs) { return join_items(args, attrs, false); }
+Tensor sequence_stack(std::span<Tensor> args, const Attributes& attrs) { return join_items(args, attrs, true); }
+
+Shape part_sizes(const Tensor& given, std::int64_t whole) {
+  Shape sizes;
+  if (!given || given.shape().empty()) {
+    const std::int64_t size = given ? integer_at(given, 0) : 1;
+    if (size < 1) refuse({"the size of the parts must be positive, not ", size});
+    if (whole / size > most_parts) {
+      throw Error(ErrorCode::limit, cat({whole / size, " parts are above the limit of ", most_parts}));
+    }
+    sizes.assign(static_cast<std::size_t>(whole / size), size);
+    if (whole % size != 0) sizes.push_back(whole % size);
+    return sizes;
+  }
+  if (given.shape().size() != 1) refuse({"'sizes' must be a scalar or a vector, not of shape ", given.shape()});
+  std::int64_t left = whole;
+  for (std::int64_t i = 0; i < given.size(); ++i) {
+    sizes.push_back(integer_at(given, i));
+    if (sizes.back() < 0 || sizes.back() > left) {
+      refuse({"part ", i, " has size ", sizes.back(), ", but ", left, " of the axis's ", whole, " are left"});
+    }
+    left -= sizes.back();
+  }
+  if (left != 0) refuse({"the sizes add up to ", whole - left, ", but the axis has ", whole});
+  return sizes;
+}
+
+Tensor sequence_split(std::span<Tensor> args, const Attributes& attrs) {
+  const Tensor& x = args[0];
+  Shape shape(x.shape().begin(), x.shape().end());
+  const std::size_t axis = axis_of(attrs, shape.size());
+  const Shape sizes = part_sizes(args[1], shape[axis]);
+  const bool keeps_axis = args[1] || attrs["keepdims"].flag();
+  if (!keeps_axis) shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axis));
+  std::vector<Tensor> parts;
+  for (const std::int64_t size : sizes) {
+    if (keeps_axis) shape[axis] = size;
+    parts.push_back(Tensor::zeros(x.dtype(), shape));
+  }
+  copy_parts(x, axis, parts, false);
+  return make_sequence(x.dtype(), std::move(parts));
+}
+
+RegisterType sequence_of_first(Operator::OperandTypes types, const Attributes&, std::size_t) {
+  return {types[0]->dtype, true};
+}
+
+RegisterType sequence_of_attribute(Operator::OperandTypes, const Attributes& attrs, std::size_t) {
+  return {*dtype_named(attrs["dtype"].text), true};
+}
+
+}  // namespace
+
+void add_sequence_operators(std::vector<Operator>& table) {
+  const auto add = [&](const char* name, std::vector<OperandSpec> operands, std::vector<AttributeSpec> attributes,
+                       decltype(Operator::direct) direct, decltype(Operator::result_type) result_type = {}) {
+    table.push_back({.name = name,
+                     .operands = std::move(operands),
+                     .attributes = std::move(attributes),
+                     .result_type = std::move(result_type),
+                     .direct = direct});
+  };
+  constexpr unsigned optional = OperandSpec::optional;
+  const OperandSpec sequence{"sequence", any_dtype, OperandSpec::sequence};
+  const OperandSpec if_empty{"if_empty", any_dtype, optional};
+  const AttributeSpec axis = integer_attribute("axis", 0);
+  add("sequence_empty", {}, {dtype_attribute("float32")}, sequence_empty, sequence_of_attribute);
+  add("sequence_construct", {{"x", any_dtype, OperandSpec::variadic}}, {}, sequence_construct, sequence_of_first);
+  add("sequence_insert", {sequence, {"x"}, index_operand("position", optional)}, {}, sequence_insert,
+      sequence_of_first);
+  add("sequence_at", {sequence, index_operand("position")}, {}, sequence_at);
+  add("sequence_length", {sequence}, {}, sequence_length, gives(DType::int64));
+  add("sequence_concat", {sequence, if_empty}, {axis}, sequence_concat);
+  add("sequence_stack", {sequence, if_empty}, {axis}, sequence_stack);
+  add("sequence_split", {{"x"}, index_operand("sizes", optional)}, {axis, flag_attribute("keepdims", true)},
+      sequence_split, sequence_of_first);
+}
+
+}  // namespace shapevm::ops
