@@ -1,0 +1,275 @@
+// The commands that move through a run, choose where it stops, and show where it stands.
+#include <algorithm>
+
+#include "cli/repl/session.hpp"
+#include "cli/tensor_text.hpp"
+#include "cli/words.hpp"
+
+namespace shapevm::cli {
+namespace {
+
+using Reason = Stop::Reason;
+
+constexpr std::int64_t lines_around = 5;
+constexpr std::size_t most_frames_shown = 40;
+
+std::string code_text(const Location& location) {
+  return printable(location.name.empty() ? location.text : location.text + "  (" + location.name + ")");
+}
+
+std::string place_text(const Location& location) {
+  return fmt::format("{}:{}  {}", printable(location.function), location.position, code_text(location));
+}
+
+std::string breakpoint_text(const Breakpoint& breakpoint) {
+  return fmt::format("{} {}: {}{}{}", breakpoint.is_watch ? "watch" : "breakpoint", breakpoint.id,
+                     printable(breakpoint.where), breakpoint.condition.empty() ? "" : " if ",
+                     printable(breakpoint.condition));
+}
+
+}  // namespace
+
+void Session::step(std::string_view rest) {
+  if (rest.starts_with("phase")) return phase(trim(rest.substr(std::size("phase") - 1)));
+  advance(&Debugger::step, count_of(rest));
+}
+
+void Session::phase(std::string_view rest) { advance(&Debugger::step_phase, count_of(rest)); }
+void Session::next(std::string_view rest) { advance(&Debugger::next, count_of(rest)); }
+
+void Session::finish(std::string_view rest) {
+  expect_nothing(rest);
+  advance(&Debugger::finish, 1);
+}
+
+void Session::resume(std::string_view rest) {
+  expect_nothing(rest);
+  advance(&Debugger::resume, 1);
+}
+
+void Session::back(std::string_view rest) {
+  std::int64_t left = count_of(rest);
+  frame_ = 0;
+  while (left > 0 && !interrupted_ && debugger_.back().reason != Reason::no_history) --left;
+  if (left > 0 && !interrupted_) {
+    say(fmt::format("no earlier step is kept: this is the start, or the history's limit of {}",
+                    bytes_text(debugger_.history_limit())),
+        Style::notice);
+  }
+  show_position();
+}
+
+void Session::restart(std::string_view rest) {
+  expect_nothing(rest);
+  frame_ = 0;
+  debugger_.restart();
+  show_position();
+}
+
+void Session::run(std::string_view rest) {
+  expect_nothing(rest);
+  debugger_.restart();
+  advance(&Debugger::resume, 1);
+}
+
+void Session::advance(Stop (Debugger::*move)(), std::int64_t count) {
+  if (debugger_.is_finished()) return say("the run has finished: try 'back' or 'restart'", Style::notice);
+  frame_ = 0;
+  Stop stop = (debugger_.*move)();
+  while (--count > 0 && stop.reason == Reason::step) {
+    if (interrupted_) {
+      stop.reason = Reason::interrupted;
+    } else {
+      stop = (debugger_.*move)();
+    }
+  }
+  show_stop(stop);
+}
+
+void Session::show_stop(const Stop& stop) {
+  switch (stop.reason) {
+    case Reason::step:
+      if (stop.last && debugger_.phase() == Debugger::Phase::shape) show_results(*stop.last);
+      break;
+    case Reason::breakpoint:
+      say(fmt::format("breakpoint {}", stop.breakpoint), Style::notice);
+      break;
+    case Reason::watch:
+    case Reason::nan:
+    case Reason::inf: {
+      std::string news = fmt::format("watch {}: {} changed", stop.breakpoint, printable(stop.reg));
+      if (stop.reason != Reason::watch) {
+        const bool is_nan = stop.reason == Reason::nan;
+        news = fmt::format("breakpoint {}: {} holds {}", stop.breakpoint, printable(stop.reg),
+                           is_nan ? "a NaN" : "an infinity");
+        const auto position = find_special(debugger_.get(stop.reg), is_nan ? Special::nan : Special::infinity);
+        if (position) news += " at " + *position;
+      }
+      say(news, Style::notice);
+      if (!stop.last) break;
+      say("   after " + place_text(stop.last->location));
+      show_results(*stop.last);
+      break;
+    }
+    case Reason::error:
+      say(fmt::format("error: {}", stop.error->what()), Style::error);
+      say("stopped before the failing instruction: 'print' shows its operands, and 'set' mends one", Style::faint);
+      break;
+    case Reason::interrupted:
+      say("interrupted", Style::notice);
+      break;
+    case Reason::finished:
+    case Reason::no_history:
+      break;
+  }
+  show_position();
+}
+
+void Session::show_results(const StepInfo& step) {
+  // After a call has been entered, the registers at hand are the callee's.
+  const std::vector<Location> stack = debugger_.backtrace();
+  if (stack.empty() || stack.front().function != step.location.function) return;
+  const std::vector<ValueInfo> held = debugger_.registers();
+  for (const std::string& name : step.outs) {
+    if (std::ranges::count(held, name, &ValueInfo::name) > 0) show(name, brief_text(debugger_.get(name)), "   ");
+  }
+}
+
+void Session::show_position() {
+  const std::optional<StepInfo> current = debugger_.current();
+  if (!current) {
+    say("finished", Style::notice);
+    for (const auto& [name, value] : debugger_.outputs()) show(name, brief_text(value), "   ");
+    return;
+  }
+  std::string line = "=> " + place_text(current->location);
+  if (current->count > 1) line += fmt::format("  [a region of {} instructions]", current->count);
+  if (const Debugger::Phase phase = debugger_.phase(); phase != Debugger::Phase::shape) {
+    const bool is_allocated = phase == Debugger::Phase::kernel;
+    for (const ValueInfo& result : debugger_.pending_results()) {
+      say(printable(
+          fmt::format("   {} {} {}", result.name, is_allocated ? "is allocated as" : "will be", result.type_text())));
+    }
+    line += is_allocated ? "  [next: kernel]" : "  [next: allocation]";
+  }
+  say(line, Style::current);
+}
+
+void Session::set_breakpoint(std::string_view rest) {
+  if (rest.empty()) {
+    const std::vector<Breakpoint> all = debugger_.breakpoints();
+    if (all.empty()) say("no breakpoints");
+    for (const Breakpoint& each : all) say(fmt::format("{}  ({})", breakpoint_text(each), counted(each.hits, "hit")));
+    return;
+  }
+  const std::vector<std::string_view> words = words_of(rest);
+  const auto keyword = std::find(words.begin() + 1, words.end(), "if");
+  std::string_view condition;
+  if (keyword != words.end()) {
+    const auto start = static_cast<std::size_t>(keyword->data() - rest.data());
+    condition = trim(rest.substr(start + keyword->size()));
+    if (condition.empty()) refuse("'if' needs a condition, such as seq > 64");
+    rest = trim(rest.substr(0, start));
+  }
+  const std::string where = unquoted(rest);
+  const int id = debugger_.add_breakpoint(where, condition);
+  say(breakpoint_text({.id = id, .where = where, .condition = std::string(condition)}));
+}
+
+void Session::watch(std::string_view rest) {
+  if (rest.empty()) refuse("'watch' needs a register's name");
+  const std::string name = unquoted(rest);
+  say(breakpoint_text({.id = debugger_.add_watch(name), .is_watch = true, .where = name}));
+}
+
+void Session::remove(std::string_view rest) {
+  std::vector<Breakpoint> doomed = debugger_.breakpoints();
+  std::vector<std::int64_t> ids;
+  for (std::string_view word : words_of(rest)) {
+    ids.push_back(parse_integer(word).value_or(0));
+    if (std::ranges::count(doomed, ids.back(), &Breakpoint::id) == 0) refuse("there is no breakpoint {}", quote(word));
+  }
+  for (const Breakpoint& breakpoint : doomed) {
+    if (!ids.empty() && std::ranges::count(ids, breakpoint.id) == 0) continue;
+    debugger_.remove_breakpoint(breakpoint.id);
+    say("deleted " + breakpoint_text(breakpoint));
+  }
+}
+
+void Session::list(std::string_view rest) {
+  const std::vector<Location> stack = debugger_.backtrace();
+  std::string function = frame_ < stack.size() ? stack[frame_].function : "";
+  std::int64_t first = 0;
+  std::int64_t last = INT64_MAX;
+  const auto position_of = [](std::string_view text) {
+    const auto position = parse_integer(text);
+    if (!position || *position < 0 || *position > INT32_MAX) refuse("{} is not a position or a function", quote(text));
+    return *position;
+  };
+  const auto centre_on = [&](std::int64_t position) {
+    first = std::max<std::int64_t>(position - lines_around, 0);
+    last = first + 2 * lines_around;
+  };
+  if (std::ranges::count(options_.functions, unquoted(rest)) > 0) {
+    function = unquoted(rest);
+  } else if (rest.empty()) {
+    centre_on(frame_ < stack.size() ? stack[frame_].position : std::ssize(debugger_.listing()) - lines_around - 1);
+  } else {
+    if (const std::size_t colon = rest.rfind(':'); colon != std::string_view::npos) {
+      function = unquoted(rest.substr(0, colon));
+      rest = trim(rest.substr(colon + 1));
+    }
+    if (const auto ends = split(rest, ','); ends.size() == 2) {
+      first = position_of(ends[0]);
+      last = position_of(ends[1]);
+    } else {
+      centre_on(position_of(rest));
+    }
+  }
+  const std::vector<SourceLine> lines = debugger_.listing(function);
+  if (first > std::ssize(lines)) refuse("the function has only {}", counted(lines.size(), "instruction"));
+  for (const SourceLine& line : lines) {
+    if (line.location.position < first || line.location.position > last) continue;
+    say(fmt::format("{}{}{:4}  {}{}", line.is_current ? "=>" : "  ", line.has_breakpoint ? "*" : " ",
+                    line.location.position, line.is_label ? "" : "  ", code_text(line.location)),
+        line.is_current ? Style::current : Style::plain);
+  }
+}
+
+void Session::backtrace(std::string_view rest) {
+  expect_nothing(rest);
+  const std::vector<Location> stack = debugger_.backtrace();
+  if (stack.empty()) say("the run has finished");
+  for (std::size_t i = 0; i < stack.size(); ++i) {
+    if (i == most_frames_shown && i + 2 < stack.size()) {
+      say(fmt::format("... {} more", stack.size() - 1 - i), Style::faint);
+      i = stack.size() - 1;
+    }
+    say(fmt::format("#{}  {}", i, place_text(stack[i])), i == frame_ ? Style::current : Style::plain);
+  }
+}
+
+void Session::select_frame(std::int64_t index) {
+  const std::vector<Location> stack = debugger_.backtrace();
+  if (index < 0 || index >= std::ssize(stack)) {
+    refuse("there is no such frame: the stack has {}", counted(stack.size(), "frame"));
+  }
+  frame_ = static_cast<std::size_t>(index);
+  say(fmt::format("#{}  {}", frame_, place_text(stack[frame_])), Style::current);
+}
+
+void Session::frame(std::string_view rest) {
+  select_frame(rest.empty() ? static_cast<std::int64_t>(frame_) : parse_integer(rest).value_or(-1));
+}
+
+void Session::up(std::string_view rest) { select_frame(static_cast<std::int64_t>(frame_ + count_of(rest))); }
+void Session::down(std::string_view rest) { select_frame(static_cast<std::int64_t>(frame_) - count_of(rest)); }
+
+void Session::assembly(std::string_view rest) {
+  expect_nothing(rest);
+  std::string text = debugger_.assembly();
+  if (text.ends_with('\n')) text.pop_back();
+  say(text);
+}
+
+}  // namespace shapevm::cli

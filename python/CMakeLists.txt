@@ -1,0 +1,30 @@
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module NumPy)
+shapevm_require(Python_Development.Module_FOUND "the headers of Python 3.10 or later" python3-dev)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+if(NOT nanobind_ROOT OR NOT Python_NumPy_FOUND)
+  message(FATAL_ERROR "ShapeVM's Python module needs nanobind and NumPy: ${Python_EXECUTABLE} -m pip install nanobind numpy")
+endif()
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(shapevm_python NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP PROTECT_STACK
+  native/arrays.cpp native/debugger.cpp native/interruptions.cpp native/module.cpp native/records.cpp native/runner.cpp)
+set_source_files_properties(native/debugger.cpp native/module.cpp native/records.cpp
+                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+target_link_libraries(shapevm_python PRIVATE shapevm_static Python::NumPy)
+# The module exports its entry point alone, so that it cannot clash with a libshapevm in the same process.
+target_link_options(shapevm_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+
+# The package is assembled in the build folder, from links to its sources.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/shapevm)
+set_target_properties(shapevm_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB package_files CONFIGURE_DEPENDS shapevm/*.py shapevm/*.pyi shapevm/py.typed)
+foreach(source ${package_files})
+  cmake_path(GET source FILENAME name)
+  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS shapevm_python DESTINATION shapevm COMPONENT python)
+endif()

@@ -1,0 +1,45 @@
+// What a long run owes the interpreter: the GIL, and an answer to Ctrl-C and to a cancel event.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <chrono>
+
+#include "shapevm/error.hpp"
+
+namespace shapevm::python {
+
+namespace nb = nanobind;
+
+/// A short run keeps the GIL, because giving it up costs more than the run. The first `poll` releases it.
+class Interruptions {
+ public:
+  /// Calls `work`, which polls. `cancel` is None or has `is_set()`. Returns and throws with the GIL held.
+  template <typename Work>
+  void during(nb::handle cancel, Work&& work) {
+    cancel_ = cancel;
+    if (!cancel.is_none() && is_cancelled()) throw Error(ErrorCode::cancelled, "the run was cancelled");
+    // Not a destructor: taking the GIL ends a daemon thread at shutdown, by unwinding.
+    try {
+      work();
+    } catch (const std::exception&) {
+      finish();
+      throw;
+    }
+    if (released_ != nullptr) finish();
+  }
+
+  /// For VM::set_interrupt_poll.
+  bool poll();
+
+ private:
+  bool is_cancelled() const;
+  /// Takes the GIL back, and throws what a signal handler raised.
+  void finish();
+
+  nb::handle cancel_;
+  PyThreadState* released_ = nullptr;
+  std::chrono::steady_clock::time_point next_check_;
+};
+
+}  // namespace shapevm::python

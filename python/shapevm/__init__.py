@@ -1,0 +1,63 @@
+"""Runs tensor programs whose sizes are known only at run time.
+
+program = shapevm.load("model.onnx")
+outputs = program.run({"x": x})
+"""
+
+from . import _native
+from .builder import Builder, Value
+from .custom import Operator, Sizes
+from .debugger import Debugger
+from .program import Program, load
+from .records import (
+    BadIndex,
+    Breakpoint,
+    Clash,
+    Error,
+    ErrorCode,
+    Location,
+    Operand,
+    SourceLine,
+    Stats,
+    Step,
+    Stop,
+    StopReason,
+    ValueInfo,
+)
+
+__version__: str = _native.version
+
+__all__ = [
+    "BadIndex",
+    "Breakpoint",
+    "Builder",
+    "Clash",
+    "Debugger",
+    "Error",
+    "ErrorCode",
+    "Location",
+    "Operand",
+    "Operator",
+    "Program",
+    "Sizes",
+    "SourceLine",
+    "Stats",
+    "Step",
+    "Stop",
+    "StopReason",
+    "Value",
+    "ValueInfo",
+    "available_isas",
+    "load",
+    "operators",
+]
+
+
+def available_isas() -> list[str]:
+    """The instruction sets that this CPU runs, the best last."""
+    return _native.available_isas()
+
+
+def operators() -> dict[str, str]:
+    """The signature of each built-in operator, by name."""
+    return _native.operators()
