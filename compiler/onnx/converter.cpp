@@ -117,6 +117,14 @@ Values emit_on_inputs(const Use& use, Settings settings, std::size_t output_coun
   return emit(use.code, use.op, std::vector<Argument>(use.inputs.begin(), use.inputs.end()), settings, output_count);
 }
 
+Values emit_unchanged(const Use& use, const ops::Operator& op, std::size_t output_count) {
+  Attributes attrs;
+  for (const BoundAttribute& bound : use.attributes) {
+    if (Attribute value = use.forward(bound.name); value.present()) attrs.entries.emplace_back(bound.name, value);
+  }
+  return use.code.emit(op, std::vector<Argument>(use.inputs.begin(), use.inputs.end()), std::move(attrs), output_count);
+}
+
 Results same_operands(const Use& use) { return emit_on_inputs(use, {}); }
 
 const Converter* find_converter(std::string_view type) {

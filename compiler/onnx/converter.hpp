@@ -78,6 +78,8 @@ struct Converter {
 Results same_operands(const Use& use);
 /// Converter::op on the node's inputs.
 Values emit_on_inputs(const Use& use, Settings settings, std::size_t output_count = 1);
+/// `op` on the node's inputs, with all the node's attributes.
+Values emit_unchanged(const Use& use, const ops::Operator& op, std::size_t output_count);
 
 std::span<const Converter> attention_converters();
 std::span<const Converter> control_converters();

@@ -9,15 +9,6 @@
 namespace shapevm::compiler::onnx {
 namespace {
 
-Values call_custom(const ops::Operator& op, const Use& use) {
-  Attributes attrs;
-  for (const BoundAttribute& bound : use.attributes) {
-    if (Attribute value = use.forward(bound.name); value.present()) attrs.entries.emplace_back(bound.name, value);
-  }
-  const std::vector<Argument> args(use.inputs.begin(), use.inputs.end());
-  return use.code.emit(op, args, std::move(attrs), op.output_count < 0 ? use.node.outputs.size() : op.output_count);
-}
-
 std::string describe(const Node& node, const std::string& name) {
   if (!name.empty()) return cat({printable(node.type), " node ", quote(name)});
   return cat(
@@ -126,7 +117,8 @@ void Scope::run_node(const Node& node) {
   } else if (provider.function != nullptr) {
     results = inline_function(*provider.function, use);
   } else if (provider.custom != nullptr) {
-    results = call_custom(*provider.custom, use);
+    const int count = provider.custom->output_count;
+    results = emit_unchanged(use, *provider.custom, count < 0 ? node.outputs.size() : count);
   } else {
     throw Error(ErrorCode::unsupported, "the operator is unsupported");
   }

@@ -4,8 +4,6 @@
 namespace shapevm::compiler::onnx {
 namespace {
 
-Setting same(const Use& use, const char* name) { return {name, use.forward(name)}; }
-
 Results gemm(const Use& use) {
   const Value a = use.input(0);
   const double alpha = use.real("alpha", 1), beta = use.real("beta", 1);
@@ -21,26 +19,19 @@ Results gemm(const Use& use) {
   return cast(y, a.dtype());
 }
 
-Results einsum(const Use& use) { return emit_on_inputs(use, {same(use, "equation")}); }
-
-Results conv(const Use& use) {
-  return emit_on_inputs(use, {same(use, "auto_pad"), same(use, "dilations"), same(use, "group"), same(use, "pads"),
-                              same(use, "strides"), same(use, "output_padding"), same(use, "output_shape")});
-}
-
-Results pool(const Use& use) {
-  const auto flag = [&](const char* name) { return Setting{name, use.flag(name) ? Attribute(true) : Attribute()}; };
-  return emit_on_inputs(
-      use,
-      {same(use, "kernel_shape"), same(use, "auto_pad"), same(use, "dilations"), same(use, "pads"),
-       same(use, "strides"), same(use, "storage_order"), flag("ceil_mode"), flag("count_include_pad")},
-      use.wants_output(1) ? 2 : 1);
+/// For an operator that has ONNX's own attributes.
+Results same_signature(const Use& use) {
+  return emit_unchanged(use, *ops::find_operator(use.op), use.wants_output(1) ? 2 : 1);
 }
 
 constexpr Converter converters[] = {
-    {"AveragePool", pool, "average_pool"}, {"Conv", conv, "conv"}, {"ConvTranspose", conv, "conv_transpose"},
-    {"Einsum", einsum, "einsum"},          {"Gemm", gemm},         {"MatMul", same_operands, "matmul"},
-    {"MaxPool", pool, "max_pool"},
+    {"AveragePool", same_signature, "average_pool"},
+    {"Conv", same_signature, "conv"},
+    {"ConvTranspose", same_signature, "conv_transpose"},
+    {"Einsum", same_signature, "einsum"},
+    {"Gemm", gemm},
+    {"MatMul", same_operands, "matmul"},
+    {"MaxPool", same_signature, "max_pool"},
 };
 
 }  // namespace
