@@ -1,0 +1,53 @@
+#!/usr/bin/env python3
+"""Continue a text with GPT-2, choosing the likeliest token each time. Needs shapevm and tokenizers."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
+
+import shapevm
+
+CONTEXT = 1024  # GPT-2 has no position embedding past this.
+
+
+def greedy_tokens(program: shapevm.Program, prompt: Sequence[int]) -> Iterator[int]:
+    """The first run takes the whole prompt, and each later one a single token and a past that is one longer."""
+    feed = {"input_ids": np.array([prompt], np.int64)}
+    past = [spec for spec in program.inputs if spec.name.startswith("past.")]
+    feed |= {spec.name: np.zeros((1, spec.shape[1], 0, spec.shape[3]), np.float32) for spec in past}
+    while True:
+        outputs = program.run(feed)
+        token = int(outputs["logits"][0, -1].argmax())
+        yield token
+        feed = {spec.name: outputs[spec.name.replace("past", "present")] for spec in past}
+        feed["input_ids"] = np.array([[token]], np.int64)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="the folder that export.py wrote")
+    parser.add_argument("prompt")
+    parser.add_argument("--tokens", type=int, default=50, help="the most tokens to add")
+    args = parser.parse_args()
+
+    tokenizer = Tokenizer.from_file(str(args.folder / "tokenizer.json"))
+    end_of_text = tokenizer.token_to_id("<|endoftext|>")
+    prompt = tokenizer.encode(args.prompt).ids or [end_of_text]
+    if len(prompt) + args.tokens > CONTEXT:
+        parser.error(f"the prompt and the new tokens must fit in {CONTEXT} tokens")
+    tokens = islice(greedy_tokens(shapevm.load(args.folder / "gpt2.onnx"), prompt), args.tokens)
+
+    print(args.prompt, end="", flush=True)
+    stream = DecodeStream()  # One character may take several tokens.
+    for token in takewhile(lambda token: token != end_of_text, tokens):
+        print(stream.step(tokenizer, token) or "", end="", flush=True)
+    print()
+
+
+if __name__ == "__main__":
+    main()
