@@ -117,7 +117,8 @@ Values define_conv_transpose(Builder& builder, const Call& call) {
 
 void add_conv_operators(std::vector<Operator>& operators) {
   using Kind = Attribute::Kind;
-  const std::vector<OperandSpec> operands = {{"x", floats}, {"weights", floats}, {"bias", floats, OperandSpec::optional}};
+  const std::vector<OperandSpec> operands = {
+      {"x", floats}, {"weights", floats}, {"bias", floats, OperandSpec::optional}};
   const AttributeSpec group = {"group", Kind::integer, 1};
   operators.push_back({"conv", operands, window_attributes(false, {group}), define_conv});
   operators.push_back(

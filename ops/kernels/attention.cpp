@@ -52,8 +52,8 @@ class AttentionKernel final : public Kernel {
 
  private:
   void run_unit(const KernelArgs& args, const Unit& unit) const noexcept {
- const Matrices operands = batch_.locate(args, unit.index);
- const auto [index, row, rows, column, width] = unit;
+    const Matrices operands = batch_.locate(args, unit.index);
+    const auto [index, row, rows, column, width] = unit;
     const std::int64_t keys = args.slots[keys_slot];
     // An odd number of cache lines, so that the rows spread over all cache sets.
     const std::int64_t scores_row = round_up(keys * 4, 64) | 64;

@@ -71,7 +71,8 @@ void BlockFormula::append_code(std::vector<const jit::Code*>& code) const {
   for (const jit::Code* function : loop_->code()) code.push_back(function);
 }
 
-void BlockFormula::apply(const Matrices& operands, const Unit& unit, std::byte* block, std::int64_t block_row, std::byte* scratch) const noexcept {
+void BlockFormula::apply(const Matrices& operands, const Unit& unit, std::byte* block, std::int64_t block_row,
+                         std::byte* scratch) const noexcept {
   const int count = static_cast<int>(element_sizes_.size()) + 2;
   void* data[Formula::max_loads + 2];
   std::int64_t strides[2 * (Formula::max_loads + 2)];
@@ -82,7 +83,8 @@ void BlockFormula::apply(const Matrices& operands, const Unit& unit, std::byte* 
     const int operand = first_operand_ + i - 1;
     strides[i] = operands.row_strides[operand];
     strides[count + i] = operands.column_strides[operand];
-    data[i] = operands.data[operand] + (unit.row * strides[i] + unit.column * strides[count + i]) * element_sizes_[i - 1];
+    data[i] =
+        operands.data[operand] + (unit.row * strides[i] + unit.column * strides[count + i]) * element_sizes_[i - 1];
   }
   const std::int64_t sizes[] = {unit.rows, unit.columns};
   loop_->run(data, sizes, strides, scratch);

@@ -114,7 +114,8 @@ class ConvKernel final : public Kernel {
   }
 
   std::string describe() const override {
-    return cat({pointwise_ ? "pointwise conv" : "conv", packed_ ? " with packed weights" : "", epilogue_.description()});
+    return cat(
+        {pointwise_ ? "pointwise conv" : "conv", packed_ ? " with packed weights" : "", epilogue_.description()});
   }
 
   std::vector<const jit::Code*> code() const override {
@@ -234,8 +235,9 @@ KernelPlan plan_conv(const KernelSite& site, const WindowAxes& axes, std::int64_
   KernelPlan plan;
   plan.slots.resize(window_slot);
   Window::append_slots(axes, plan.slots);
-  const WindowLayout layout(
-      site, groups, {{0, rows * depth}, {image.strides[0], image.strides[1] * weights.shape[1]}, {0, rows}}, plan.slots);
+  const WindowLayout layout(site, groups,
+                            {{0, rows * depth}, {image.strides[0], image.strides[1] * weights.shape[1]}, {0, rows}},
+                            plan.slots);
 
   const Gemm gemm(site.planner.code(), image.dtype);
   Dim row_blocks = ceil_div(rows, gemm.row_block());
@@ -244,7 +246,8 @@ KernelPlan plan_conv(const KernelSite& site, const WindowAxes& axes, std::int64_
     row_blocks = std::min(round_up(row_blocks.value(), site.planner.threads()), divide_up(rows.value(), 48));
   }
   // Small weights stay in cache as they lie.
-  const bool packs = weights.constant && rows.is_constant() && depth.is_constant() && rows.value() * depth.value() >= 4096;
+  const bool packs =
+      weights.constant && rows.is_constant() && depth.is_constant() && rows.value() * depth.value() >= 4096;
   Tensor packed;
   if (packs) {
     packed = pack_weights(site.planner, gemm, weights, groups,
@@ -265,8 +268,8 @@ KernelPlan plan_conv(const KernelSite& site, const WindowAxes& axes, std::int64_
   plan.unit_cost = gemm.cycles(unit_rows + 4, unit_columns, depth);
   plan.unit_flops = 2 * depth * unit_rows * unit_columns;
   const Dim widest = min(layout.columns, column_block);
-  plan.scratch_bytes = max(min(depth, gemm.max_depth()) * (widest * gemm.element() + 192),
-                           kernel->epilogue().scratch_bytes(widest));
+  plan.scratch_bytes =
+      max(min(depth, gemm.max_depth()) * (widest * gemm.element() + 192), kernel->epilogue().scratch_bytes(widest));
   plan.kernel = kernel;
   return plan;
 }

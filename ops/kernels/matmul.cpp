@@ -81,8 +81,8 @@ class MatmulKernel final : public Kernel {
 
  private:
   void run_unit(const KernelArgs& args, const Unit& unit) const noexcept {
- const Matrices operands = batch_.locate(args, unit.index);
- const auto [index, row, rows, column, columns] = unit;
+    const Matrices operands = batch_.locate(args, unit.index);
+    const auto [index, row, rows, column, columns] = unit;
     const int element = gemm_.element();
     const std::int64_t c_row = operands.row_strides[output_] * element;
     Product product{.a = operands.matrix(0, element).from(row, 0),

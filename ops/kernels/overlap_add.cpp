@@ -17,7 +17,8 @@ class OverlapAddKernel final : public Kernel {
     for (std::int64_t unit = args.begin; unit < args.end; ++unit) {
       T bias = 0;
       if (has_bias_) {
-        bias = read_element<T>(static_cast<const std::byte*>(args.data[1]) + unit % args.slots[channels_slot] * sizeof(T));
+        bias =
+            read_element<T>(static_cast<const std::byte*>(args.data[1]) + unit % args.slots[channels_slot] * sizeof(T));
       }
       T* image = static_cast<T*>(args.data[has_bias_ ? 2 : 1]) + unit * window.size;
       std::fill_n(image, window.size, bias);
