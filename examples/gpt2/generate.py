@@ -5,6 +5,7 @@ import argparse
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -17,14 +18,14 @@ CONTEXT = 1024  # GPT-2 has no position embedding past this.
 
 def greedy_tokens(program: shapevm.Program, prompt: Sequence[int]) -> Iterator[int]:
     """The first run takes the whole prompt, and each later one a single token and a past that is one longer."""
-    feed = {"input_ids": np.array([prompt], np.int64)}
-    past = [spec for spec in program.inputs if spec.name.startswith("past.")]
-    feed |= {spec.name: np.zeros((1, spec.shape[1], 0, spec.shape[3]), np.float32) for spec in past}
+    feed: dict[str, np.ndarray] = {"input_ids": np.array([prompt], np.int64)}
+    past: dict[str, Any] = {spec.name: spec.shape for spec in program.inputs if spec.name.startswith("past.") and spec.shape}
+    feed |= {name: np.zeros((1, shape[1], 0, shape[3]), np.float32) for name, shape in past.items()}
     while True:
         outputs = program.run(feed)
         token = int(outputs["logits"][0, -1].argmax())
         yield token
-        feed = {spec.name: outputs[spec.name.replace("past", "present")] for spec in past}
+        feed = {name: outputs[name.replace("past", "present")] for name in past}
         feed["input_ids"] = np.array([[token]], np.int64)
 
 

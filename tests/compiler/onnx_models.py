@@ -8,9 +8,9 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper, parser
 from onnx.reference import ReferenceEvaluator
-from support import Arrays, assert_same
 
 import shapevm
+from support import Arrays, assert_same
 
 rng = np.random.default_rng(0)
 

@@ -20,8 +20,8 @@ def test_branches_see_outer_values_and_may_differ_in_rank(choice: bool) -> None:
 @pytest.mark.parametrize(("trips", "go"), [(0, True), (3, True), (99, True), (5, False)])
 def test_loop_ends_by_count_or_condition_and_stacks_its_trips(trips: int, go: bool) -> None:
     model = parse("""g (float[2] x, int64 trips, bool go) => (last, all, numbers) {
-        last, all, numbers = Loop<body = b (int64 i, bool c, float[2] h) => (bool again, float[2] next, float[2] seen, int64 n)
-            <int64 limit = {6}> {
+        last, all, numbers = Loop<body = b (int64 i, bool c, float[2] h)
+            => (bool again, float[2] next, float[2] seen, int64 n) <int64 limit = {6}> {
             again = Less(i, limit)
             next = Add(h, x)
             seen = Identity(h)

@@ -10,9 +10,9 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx_models import by_runtime, check_model, floats, ints, parse, reals
-from support import assert_same, command
 
 import shapevm
+from support import assert_same, command
 
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
 WEIGHT = floats(3, 4)

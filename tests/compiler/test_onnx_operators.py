@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from onnx import TensorProto, defs, numpy_helper
 from onnx_models import by_reference, by_runtime, check_model, floats, ints, one_node, parse, reals, rng
-from support import ROOT
 
 import shapevm
+from support import ROOT
 
 
 @dataclass
