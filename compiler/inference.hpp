@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include "vm/executable.hpp"
 
@@ -19,8 +20,8 @@ struct Prediction {
 /// Immutable once built.
 class Inference {
  public:
-  /// Throws the explained Error of a check that fails for every input, on a path that always runs.
-  explicit Inference(const vm::Executable& executable);
+  /// Throws the explained Error of a check that fails for every input of function `entry`, on a path that always runs.
+  Inference(const vm::Executable& executable, std::string_view entry);
   ~Inference();
 
   /// For args[index] of the instruction at `site`; those of a `kernel` go on with its outs. Null if the operand is no

@@ -64,7 +64,7 @@ struct Module::State {
   State(bytecode::Program program, Options wanted)
       : options(std::move(wanted)),
         executable(prepare(std::move(program), options)),
-        inference(executable),
+        inference(executable, options.entry),
         shared_constants(find_shared_constants(executable)),
         code({options.isa, options.keep_listings, options.perf_map}),
         store(derived_budget(executable)) {}

@@ -19,12 +19,19 @@ std::string padded(std::string text, std::size_t width) {
   return text;
 }
 
+// At load, a size that depends on the inputs is not known yet, and is -1.
+std::string type_text(const OperandFacts& operand) {
+  std::vector<std::string> sizes;
+  for (const std::int64_t size : operand.shape) sizes.push_back(size < 0 ? "?" : std::to_string(size));
+  return cat({operand.dtype, "[", join(sizes), "]"});
+}
+
 std::string operand_lines(const std::vector<OperandFacts>& operands) {
   std::size_t name_width = 0;
   std::size_t type_width = 0;
   for (const OperandFacts& operand : operands) {
     name_width = std::max(name_width, printable(operand.name).size());
-    type_width = std::max(type_width, cat({operand.dtype, operand.shape}).size());
+    type_width = std::max(type_width, type_text(operand).size());
   }
   std::string text;
   for (const OperandFacts& operand : operands) {
@@ -33,7 +40,7 @@ std::string operand_lines(const std::vector<OperandFacts>& operands) {
       notes.push_back(cat({clash.is_element ? "element " : "axis ", clash.index, " is ", clash.value,
                            clash.origin.empty() ? "" : ", from ", printable(clash.origin)}));
     }
-    const std::string type = cat({operand.dtype, operand.shape});
+    const std::string type = type_text(operand);
     text += cat({"\n    ", padded(printable(operand.name), name_width + 2),
                  notes.empty() ? type : padded(type, type_width + 3), join(notes, "; ")});
   }

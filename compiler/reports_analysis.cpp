@@ -1,0 +1,87 @@
+#include "compiler/reports_analysis.hpp"
+
+#include <algorithm>
+
+#include "bytecode/dim_node.hpp"
+#include "compiler/explain_origins.hpp"
+#include "compiler/graph_builder.hpp"
+#include "core/text.hpp"
+
+namespace shapevm::compiler {
+
+std::unique_ptr<ReportAnalysis> ReportAnalysis::of(const vm::Executable& executable, std::uint32_t function,
+                                                   GivenInputs given) {
+  auto analysis = std::make_unique<ReportAnalysis>(executable);
+  if (!analysis->run(function, given, true)) return analysis;
+  // The failure may rest on a hint, which a run is free to break.
+  analysis = std::make_unique<ReportAnalysis>(executable);
+  if (const std::optional<Error> error = analysis->run(function, given, false)) throw *error;
+  return analysis;
+}
+
+std::optional<Error> ReportAnalysis::run(std::uint32_t function, GivenInputs given, bool trusts_hints) {
+  const vm::Executable& executable = store.executable();
+  inputs = store.declared_inputs(function, trusts_hints);
+  for (std::uint32_t i = 0; i < given.size(); ++i) {
+    if (given[i]) inputs[i] = store.given_input(function, i, *given[i]);
+  }
+  const FlowResult result =
+      Flow(store, {.follows_turns = !given.empty()}).run(function, inputs, [&](const Visit& visit) {
+        const vm::Site site = visit.stack.back();
+        const std::vector<vm::Instruction>& code = executable.functions[site.function].code;
+        std::vector<Entry>& entries = functions[site.function];
+        entries.resize(code.size());
+        entries[site.pc] = {true, visit.results.size() < code[site.pc].outs.size(), visit.results};
+        for (const Check& check : visit.checks) {
+          const bool is_rule = !check.is_assumption && !is_kind(check.condition, DimKind::computable);
+          if (visit.always_runs && is_rule && depends_on_inputs_alone(check.condition)) {
+            conditions.push_back({check.condition, site});
+          }
+        }
+        return true;
+      });
+  if (result.failure) return explain_certain(store, *result.failure, given);
+  outputs = result.outputs;
+  outputs.resize(executable.source.functions[function].outputs.size());
+  for (auto& [index, entries] : functions) {
+    for (std::size_t pc = 1; !result.is_complete && pc < entries.size(); ++pc) {
+      entries[pc] = {true, false, Facts(entries[pc].results.size())};
+    }
+  }
+  return std::nullopt;
+}
+
+bool ReportAnalysis::depends_on_inputs_alone(Dim dim) const {
+  const std::vector<std::uint32_t> symbols = symbols_of(dim);
+  return std::all_of(symbols.begin(), symbols.end(), [&](auto symbol) { return store.origins()[symbol].is_input(); });
+}
+
+std::string ReportAnalysis::text_of(Dim dim) {
+  dim = pool.simplify(dim);
+  const std::string text = to_string(dim);
+  if (text.find('?') != std::string::npos) {
+    for (const std::uint32_t symbol : symbols_of(dim)) mentioned.insert(symbol);
+  }
+  return printable(text);
+}
+
+std::string ReportAnalysis::type_text(const Fact* fact) {
+  if (fact == nullptr) return "unknown";
+  std::vector<std::string> sizes;
+  for (const Dim size : fact->shape.value_or(Dims())) sizes.push_back(size == any_size ? "?" : text_of(size));
+  const std::string tensor = cat({fact->type.dtype, "[", fact->shape ? join(sizes) : "...", "]"});
+  return fact->type.is_sequence ? cat({"sequence of ", text_of(fact->length), " ", tensor}) : tensor;
+}
+
+std::string ReportAnalysis::values_text(const Fact* fact) {
+  constexpr std::size_t most_values = 8;
+  if (fact == nullptr || fact->value == nullptr || fact->shape->size() > 1) return "";
+  if (edge_of(fact->value)->node->element && edge_of(fact->value)->view == nullptr) return "";
+  const std::optional<Dims> values = store.graph().known_values(fact->value);
+  if (!values || values->size() > most_values) return "";
+  std::vector<std::string> parts;
+  for (const Dim value : *values) parts.push_back(text_of(value));
+  return fact->shape->empty() ? parts[0] : cat({"[", join(parts), "]"});
+}
+
+}  // namespace shapevm::compiler
