@@ -1,5 +1,6 @@
 // Checks an instruction against its operator's signature.
 #include <algorithm>
+#include <cmath>
 
 #include "core/text.hpp"
 #include "ops/family.hpp"
@@ -78,8 +79,14 @@ Attribute converted(const Operator& op, const AttributeSpec& spec, const Attribu
   if (value.kind == Kind::integers && spec.kind == Kind::reals) {
     return std::vector<double>(value.integers.begin(), value.integers.end());
   }
-  if (value.kind == Kind::reals && spec.kind == Kind::integers && value.reals.empty()) {
-    return std::vector<std::int64_t>();
+  // Some JSON writers spell every number with a point.
+  const auto is_whole = [](double real) { return std::abs(real) < 0x1p53 && real == std::trunc(real); };
+  if (value.kind == Kind::real && spec.kind == Kind::integer && is_whole(value.real)) {
+    return static_cast<std::int64_t>(value.real);
+  }
+  if (value.kind == Kind::reals && spec.kind == Kind::integers &&
+      std::all_of(value.reals.begin(), value.reals.end(), is_whole)) {
+    return std::vector<std::int64_t>(value.reals.begin(), value.reals.end());
   }
   refuse({"attribute ", quote(spec.name), " of ", quote(op.name), " must be ", kind_text(spec.kind)});
 }
