@@ -213,6 +213,7 @@ Input read_input(Value object) {
     check_rank(*shape, input.shape->size());
   }
   if (const std::optional<Value> sequence = find(object, "sequence")) input.is_sequence = sequence->boolean();
+  if (input.is_sequence && input.shape) object.fail("a sequence has no 'shape': its items may have any");
   if (const std::optional<Value> fallback = find(object, "default")) input.default_constant = read_name(*fallback);
   return input;
 }

@@ -1,0 +1,118 @@
+"""Seeds the fuzz targets from the project's own files and runs each. Corpora and findings stay in the build folder."""
+
+import argparse
+import io
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx.parser
+import safetensors.numpy
+
+ROOT = Path(__file__).resolve().parents[2]
+FIXTURES = ROOT / "tests/compatibility/v1"
+
+GRAPHS = [
+    "(float[n, 4] x) => (float[n, 2] y) <float[4, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}> { t = MatMul(x, w) y = Softmax(t) }",
+    "(float[n, 4] x) => (float[] y) <int64[1] a = {-1}> { s = Shape(x) t = Gather(s, a) y = Expand(x, t) }",
+    "(float[1, 1, h, w] x) => (float[] y) { t = Conv(x, x) y = MaxPool <kernel_shape = [1, 1], strides = [2, 2]> (t) }",
+    '(float[a, b] x) => (float[] y) { t = Einsum <equation = "ij,kj->ik"> (x, x) y = LayerNormalization(t, t) }',
+    """(bool c, float[n] x) => (float[] y) { y = If (c) <then_branch = a () => (float[] t) { t = Neg(x) },
+        else_branch = b () => (float[] e) { e = Concat <axis = 0> (x, x) }> }""",
+    """(float[n] x) => (float[] y, float[] all) <int64 m = {3}, bool go = {1}> { y, all = Loop (m, go, x)
+        <body = b (int64 i, bool c, float[] v) => (bool d, float[] u, float[] s) { d = Identity(c) u = Add(v, x)
+        s = Tanh(u) }> }""",
+]
+SESSIONS = [
+    "step 3\nregs\nprint row\nback\nlist\ndims\nasm\ninfo\nhelp break\nphase\nphase\nnext\nrestart\nquit",
+    "break next_row if length > 2\nwatch i\ncontinue\nbacktrace\nup\ndown\nfinish\ndelete 1\nrun\nprint row[1:, ...]",
+    "step 2\nset row = [[1, 2], [3, 4]]\nprint row[-1, ::2]\ny = softmax([1.0]) {axis = 0}\nsave row a.npy\ncontinue",
+    'break nan\nbreak main:4\n{"op": "neg", "args": [1], "out": "i"}\nframe 0\nprint five + 1',
+]
+
+
+def programs() -> Iterator[bytes]:
+    """The examples, and each fixture instruction that reads only inputs, with the inputs as defaults."""
+    yield from (path.read_bytes() for path in ROOT.glob("examples/*.json"))
+    for path in FIXTURES.glob("*.json"):
+        main = json.loads(path.read_text())["functions"]["main"]
+        arrays = safetensors.numpy.load_file(path.with_suffix(".inputs.safetensors"))
+        for instruction in main["code"]:
+            names = [name for name in instruction.get("args", []) if isinstance(name, str)]
+            if "out" not in instruction or not all(name in arrays for name in names):
+                continue
+            constants = {
+                name: {"dtype": x.dtype.name, "shape": x.shape, "data": np.nan_to_num(x).ravel().tolist()}
+                for name, x in arrays.items()
+                if name in names
+            }
+            inputs = [entry | {"default": entry["name"]} for entry in main["inputs"] if entry["name"] in names]
+            function = {"inputs": inputs, "outputs": np.ravel(instruction["out"]).tolist(), "code": [instruction]}
+            yield json.dumps({"shapevm": 1, "constants": constants, "functions": {"main": function}}).encode()
+
+
+def models() -> Iterator[bytes]:
+    for graph in GRAPHS:
+        yield onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> g {graph}').SerializeToString()
+
+
+def arrays() -> Iterator[bytes]:
+    for version, dtype in zip([(1, 0), (2, 0), (3, 0)], ["<f4", ">i8", "?"]):
+        for array in (np.ones((), dtype), np.ones((2, 3, 2), dtype, "F")):
+            stream = io.BytesIO()
+            np.lib.format.write_array(stream, array, version)
+            yield stream.getvalue()
+
+
+SEEDS = {
+    "dimension": lambda: [
+        b"total == past + seq and not 1 <= seq <= 1024 or a != b",
+        b"select(a > b, min(a, 3) * -b // 2, max(a, b, c) % 4) / ceil_div(c, 2) - broadcast(a, b) * broadcastable(a, c)",
+    ],
+    "npy": arrays,
+    "onnx": models,
+    "operators": lambda: [random.Random(seed).randbytes(10 + seed % 40) for seed in range(300)],
+    "program": programs,
+    "repl": lambda: [session.encode() for session in SESSIONS],
+    "run": lambda: [*programs(), *models()],
+    "safetensors": lambda: [path.read_bytes() for path in FIXTURES.glob("*.safetensors")],
+}
+
+
+def fuzz(build: Path, target: str, seconds: int) -> bool:
+    corpus = build / "corpus" / target
+    corpus.mkdir(parents=True, exist_ok=True)
+    words: set[bytes] = set()
+    for number, seed in enumerate(SEEDS[target]()):
+        (corpus / f"seed-{number}").write_bytes(seed)
+        words.update(re.findall(rb"[A-Za-z_][\w.]{1,40}", seed))
+    words.update(str(number).encode() for number in (2**63 - 1, -(2**63), 2**32, 2**31 - 1))
+    dictionary = corpus.with_suffix(".dict")
+    dictionary.write_bytes(b"".join(b'"%s"\n' % word for word in sorted(words)))
+    flags = [f"-max_total_time={seconds}", f"-dict={dictionary}", f"-artifact_prefix={build}/{target}-", "-timeout=60"]
+    # A size that the machine cannot give is an error for the library to report, not a finding.
+    flags += ["-max_len=4096", "-malloc_limit_mb=100000000", "-print_final_stats=1"]
+    environment = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=256"} | dict(os.environ)
+    return (
+        subprocess.run([build / f"tests/fuzz/fuzz_{target}", corpus, *flags], cwd=ROOT, env=environment).returncode == 0
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("seconds", type=int, nargs="?", default=600)
+    parser.add_argument("targets", nargs="*", default=list(SEEDS))
+    options = parser.parse_args()
+    failed = [target for target in options.targets if not fuzz(options.build.resolve(), target, options.seconds)]
+    sys.exit(f"Findings in: {', '.join(failed)}" if failed else None)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,10 @@
+#include "compiler/onnx/import.hpp"
+#include "compiler/verify.hpp"
+#include "tests/fuzz/fuzz.hpp"
+
+using namespace shapevm;
+
+void fuzz(std::string_view bytes) {
+  const vm::Executable executable = compiler::verify(compiler::import_onnx(as_file(bytes), ""), {});
+  for (const Tensor& constant : executable.constants) touch(constant);
+}

@@ -1,0 +1,7 @@
+#include "core/safetensors.hpp"
+
+#include "tests/fuzz/fuzz.hpp"
+
+void fuzz(std::string_view bytes) {
+  for (const auto& [name, value] : shapevm::safetensors::parse(as_file(bytes), "file")) touch(value);
+}
