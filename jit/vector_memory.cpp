@@ -17,6 +17,14 @@ x86::KReg tail_register(const Access& access) { return access.half == 0 ? x86::k
 
 std::uint32_t log2_of(int size) { return std::countr_zero(static_cast<unsigned>(size)); }
 
+/// How much narrower than a vector the elements of one register are in memory.
+int packing_shift(const Access& access) { return access.size < 4 ? 3 - access.size : 0; }
+
+Inst::Id masked_move(const Access& access) {
+  static constexpr Inst::Id moves[] = {Inst::kIdVmovdqu8, Inst::kIdVmovdqu16, Inst::kIdVmovups, Inst::kIdVmovupd};
+  return moves[log2_of(access.size)];
+}
+
 Inst::Id extension(const Access& access) {
   if (access.size == 1) return access.is_signed ? Inst::kIdVpmovsxbd : Inst::kIdVpmovzxbd;
   return access.is_signed ? Inst::kIdVpmovsxwd : Inst::kIdVpmovzxwd;
@@ -111,18 +119,19 @@ x86::Mem VectorEmitter::tail_element(const Access& access, int mask) {
 }
 
 void VectorEmitter::load(int to, const Access& access, int mask) {
-  const Inst::Id whole = access.size == 8 ? Inst::kIdVmovupd : Inst::kIdVmovups;
-  const Inst::Id instruction = access.size < 4 ? extension(access) : whole;
   if (!access.is_tail) {
-    a_.emit(instruction, vector(to), element(access));
-  } else if (is_avx512_) {
-    a_.k(tail_register(access)).z().emit(instruction, vector(to), element(access));
+    a_.emit(access.size < 4 ? extension(access) : Inst::kIdVmovups, vector(to), element(access));
+    return;
+  }
+  const x86::Vec packed = vector(to, packing_shift(access));
+  if (is_avx512_) {
+    a_.k(tail_register(access)).z().emit(masked_move(access), packed, element(access));
   } else if (access.size >= 4) {
     a_.vmaskmovps(x86::ymm(to), x86::ymm(mask), element(access));
   } else {
     load_short_tail(x86::xmm(to), access);
-    a_.emit(instruction, vector(to), x86::xmm(to));
   }
+  if (access.size < 4) a_.emit(extension(access), vector(to), packed);
 }
 
 /// AVX2 cannot mask bytes or words. Each bit of the tail's length stands for one piece, and the last comes first.
@@ -148,7 +157,7 @@ void VectorEmitter::broadcast(int to, const Access& access) {
     a_.emit(access.size == 4 ? Inst::kIdVbroadcastss : Inst::kIdVbroadcastsd, vector(to), source);
     return;
   }
-  const x86::Vec packed = vector(to, access.size == 1 ? 2 : 1);
+  const x86::Vec packed = vector(to, packing_shift(access));
   a_.emit(access.size == 1 ? Inst::kIdVpbroadcastb : Inst::kIdVpbroadcastw, packed, source);
   a_.emit(extension(access), vector(to), packed);
 }
@@ -165,13 +174,10 @@ void VectorEmitter::store_bytes(x86::Mem to, int from, int bytes) {
 }
 
 void VectorEmitter::store(int from, int spare, const Access& access) {
-  static constexpr Inst::Id masked[] = {Inst::kIdVmovdqu8, Inst::kIdVmovdqu16, Inst::kIdVmovups, Inst::kIdVmovupd};
-  const int lane_bytes = std::min(access.size, 4);
   if (!access.is_tail) {
-    store_bytes(element(access), from, lanes() * lane_bytes);
+    store_bytes(element(access), from, vector_bytes() >> packing_shift(access));
   } else if (is_avx512_) {
-    const x86::Vec packed = vector(from, static_cast<int>(log2_of(4 / lane_bytes)));
-    a_.k(tail_register(access)).emit(masked[log2_of(access.size)], element(access), packed);
+    a_.k(tail_register(access)).emit(masked_move(access), element(access), vector(from, packing_shift(access)));
   } else {
     store_tail_in_pieces(from, spare, access);
   }
