@@ -19,7 +19,9 @@ CONTEXT = 1024  # GPT-2 has no position embedding past this.
 def greedy_tokens(program: shapevm.Program, prompt: Sequence[int]) -> Iterator[int]:
     """The first run takes the whole prompt, and each later one a single token and a past that is one longer."""
     feed: dict[str, np.ndarray] = {"input_ids": np.array([prompt], np.int64)}
-    past: dict[str, Any] = {spec.name: spec.shape for spec in program.inputs if spec.name.startswith("past.") and spec.shape}
+    past: dict[str, Any] = {
+        spec.name: spec.shape for spec in program.inputs if spec.name.startswith("past.") and spec.shape
+    }
     feed |= {name: np.zeros((1, shape[1], 0, shape[3]), np.float32) for name, shape in past.items()}
     while True:
         outputs = program.run(feed)
