@@ -109,7 +109,11 @@ std::vector<NamedTensor> parse(const Tensor& bytes, std::string_view source) {
 
 std::vector<NamedTensor> read(const std::string& path) { return parse(map_file(path), path); }
 
-void write(OutputFile& file, std::span<const NamedTensor> entries) {
+namespace {
+
+/// Gives the file's pieces to `put(data, bytes)`, in order.
+template <typename Put>
+void encode(std::span<const NamedTensor> entries, const Put& put) {
   // The format allows no padding, so wider elements go first.
   std::vector<const Tensor*> stored;
   std::vector<std::size_t> offsets(entries.size());
@@ -142,9 +146,22 @@ void write(OutputFile& file, std::span<const NamedTensor> entries) {
   std::uint64_t header_bytes = header.size();
   header_bytes += -(sizeof header_bytes + header_bytes) % 64;  // The data then starts on a cache line.
   header.resize(header_bytes, ' ');
-  file.write(&header_bytes, sizeof header_bytes);
-  file.write(header);
-  for (const Tensor* tensor : stored) file.write(tensor->data(), tensor->bytes());
+  put(&header_bytes, sizeof header_bytes);
+  put(header.data(), header.size());
+  for (const Tensor* tensor : stored) put(tensor->data(), tensor->bytes());
+}
+
+}  // namespace
+
+void write(OutputFile& file, std::span<const NamedTensor> entries) {
+  encode(entries, [&](const void* data, std::size_t bytes) { file.write(data, bytes); });
+}
+
+void append(std::string& output, std::span<const NamedTensor> entries) {
+  std::size_t total = output.size();
+  encode(entries, [&](const void*, std::size_t bytes) { total += bytes; });
+  output.reserve(total);
+  encode(entries, [&](const void* data, std::size_t bytes) { output.append(static_cast<const char*>(data), bytes); });
 }
 
 }  // namespace shapevm::safetensors

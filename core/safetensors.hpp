@@ -18,5 +18,7 @@ std::vector<NamedTensor> read(const std::string& path);
 
 /// Every tensor lands aligned. Refuses sequences, repeated names and names that the format cannot hold.
 void write(OutputFile& file, std::span<const NamedTensor> entries);
+/// The same, onto the end of a string.
+void append(std::string& output, std::span<const NamedTensor> entries);
 
 }  // namespace shapevm::safetensors
