@@ -4,6 +4,7 @@
 
 #include "core/object.hpp"
 #include "core/sequence.hpp"
+#include "core/tensor_source.hpp"
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
 
@@ -11,6 +12,8 @@ namespace shapevm {
 namespace {
 
 constexpr std::align_val_t alignment{64};
+
+thread_local TensorSource* current_source = nullptr;
 
 /// The elements follow the header in the same allocation.
 struct alignas(64) Owned : Object {};
@@ -43,6 +46,7 @@ Tensor describe(Object* object, DType dtype, Tensor::Shape shape, const void* da
 
 Tensor uninitialized(DType dtype, Tensor::Shape shape) {
   const std::size_t bytes = checked_bytes(dtype, shape);
+  if (current_source != nullptr) return current_source->allocate(dtype, shape, bytes);
   void* memory = ::operator new(sizeof(Owned) + bytes, alignment, std::nothrow);
   if (memory == nullptr) {
     throw Error(ErrorCode::out_of_memory, cat({"out of memory: ", dtype, shape, " needs ", bytes, " bytes"}));
@@ -53,6 +57,9 @@ Tensor uninitialized(DType dtype, Tensor::Shape shape) {
 }
 
 }  // namespace
+
+TensorSource::TensorSource() noexcept : outer_(std::exchange(current_source, this)) {}
+TensorSource::~TensorSource() { current_source = outer_; }
 
 std::size_t checked_bytes(DType dtype, Tensor::Shape shape) {
   if (shape.size() > limits::rank) {
@@ -135,6 +142,15 @@ Tensor Tensor::borrow(DType dtype, Shape shape, const void* data, void (*release
     delete borrowed;
   };
   return describe(object, dtype, shape, data);
+}
+
+Tensor Tensor::sequence(DType dtype, std::span<const Tensor> items) {
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (!items[i] || items[i].is_sequence() || items[i].dtype() != dtype) {
+      throw Error(ErrorCode::invalid_argument, cat({"item ", i, " of a sequence is not a tensor of ", dtype}));
+    }
+  }
+  return make_sequence(dtype, {items.begin(), items.end()});
 }
 
 DType Tensor::dtype() const noexcept { return object_->dtype; }

@@ -1,10 +1,27 @@
 // The instructions that the machine runs itself, outside any region.
 #include <algorithm>
 
+#include "core/tensor_source.hpp"
 #include "core/text.hpp"
 #include "vm/machine.hpp"
 
 namespace shapevm::vm {
+namespace {
+
+/// Puts the tensors that an operator makes under the VM's allocator and memory limit.
+class HeapSource final : public TensorSource {
+ public:
+  explicit HeapSource(Heap& heap) noexcept : heap_(heap) {}
+
+  Tensor allocate(DType dtype, Tensor::Shape shape, std::size_t bytes) override {
+    return heap_.allocate(dtype, shape.size(), shape.data(), bytes);
+  }
+
+ private:
+  Heap& heap_;
+};
+
+}  // namespace
 
 Tensor Machine::read(const Operand& operand, const Tensor* registers) {
   if (operand.kind == Operand::Kind::reg) return Heap::share(registers[operand.index]);
@@ -56,6 +73,7 @@ void Machine::run_direct(const Instruction& instruction, Tensor* registers) {
 
   const Observer::Time start = observer_ != nullptr ? Governor::Clock::now() : Observer::Time();
   try {
+    HeapSource source(heap_);
     out = instruction.op->direct({pending_.data(), count}, instruction.attrs);
   } catch (const Error& error) {
     restore();

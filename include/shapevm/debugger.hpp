@@ -96,7 +96,7 @@ class SHAPEVM_API Debugger {
   Stop finish();
   /// Runs until something stops it.
   Stop resume();
-  /// Undoes one step, and any `set` or `evaluate` since it.
+  /// Undoes one step, and any change made to the program's registers since it.
   Stop back();
   /// Keeps the breakpoints.
   Stop restart();

@@ -34,6 +34,8 @@ class SHAPEVM_API Tensor {
   /// Wraps the host's memory, which ShapeVM never writes. `release(context)` runs when the last handle goes.
   static Tensor borrow(DType dtype, Shape shape, const void* data, void (*release)(void*) = nullptr,
                        void* context = nullptr);
+  /// For an input that is a sequence. Every item must be a tensor of `dtype`.
+  static Tensor sequence(DType dtype, std::span<const Tensor> items);
 
   explicit operator bool() const noexcept { return object_ != nullptr; }
   DType dtype() const noexcept;

@@ -1,0 +1,126 @@
+#include "api/debug/history.hpp"
+
+#include <algorithm>
+
+namespace shapevm::api {
+namespace {
+
+/// Storage that something else holds too is counted all the same, so the limit errs on the safe side.
+std::size_t weight(const Tensor& value) {
+  if (!value) return sizeof value;
+  std::size_t bytes = sizeof(Object) + value.bytes();
+  for (const Tensor& item : value.items()) bytes += sizeof item + item.bytes();
+  return bytes;
+}
+
+}  // namespace
+
+void History::reset() {
+  changes_.clear();
+  dimensions_.clear();
+  steps_ = bytes_ = 0;
+  finished_ = false;
+  bind_dimensions();
+}
+
+void History::bind_dimensions() {
+  const std::span<const Tensor> registers = machine_.registers(machine_.stack().size() - 1);
+  const std::vector<bytecode::Input>& inputs = executable_.source.functions[machine_.stack().back().function].inputs;
+  std::vector<DimensionValue>& bound = dimensions_.emplace_back();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor::Shape sizes = registers[i].shape();
+    if (!inputs[i].shape || inputs[i].shape->size() != sizes.size()) continue;
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+      const std::string& symbol = (*inputs[i].shape)[axis].symbol;
+      if (!symbol.empty() && std::ranges::count(bound, symbol, &DimensionValue::name) == 0) {
+        bound.push_back({symbol, sizes[axis]});
+      }
+    }
+  }
+}
+
+History::Change History::begin_change() const {
+  return {false, finished_, machine_.stack().back(), machine_.stack().size()};
+}
+
+void History::push(Change change) {
+  change.bytes = sizeof change;
+  for (const Overwritten& old : change.registers) change.bytes += weight(old.value);
+  for (const Tensor& value : change.left_frame) change.bytes += weight(value);
+  changes_.push_back(std::move(change));
+  bytes_ += changes_.back().bytes;
+  steps_ += changes_.back().starts_step ? 1 : 0;
+}
+
+void History::advance(bool continues) {
+  Change change = begin_change();
+  change.starts_step = !continues;
+  const auto instruction_at = [&](vm::Site site) { return &executable_.functions[site.function].code[site.pc]; };
+  const auto save = [&](std::size_t frame, std::uint32_t reg) {
+    change.registers.push_back({reg, machine_.registers(frame)[reg]});
+  };
+  const vm::Instruction* instruction = instruction_at(change.site);
+  const std::size_t frame = change.depth - 1;
+  if (const vm::Region* region = machine_.prepare()) {
+    for (const vm::RegionResult& result : region->results) save(frame, result.reg);
+  } else if (instruction->opcode == vm::Opcode::ret && frame > 0) {
+    const std::span<const Tensor> registers = machine_.registers(frame);
+    change.left_frame.assign(registers.begin(), registers.end());
+    change.left_dimensions = dimensions_.back();
+    for (const std::uint32_t reg : instruction_at(machine_.stack()[frame - 1])->outs) save(frame - 1, reg);
+  } else if (instruction->opcode != vm::Opcode::call) {
+    for (const std::uint32_t reg : instruction->outs) save(frame, reg);
+  }
+
+  finished_ = machine_.step();
+  if (machine_.stack().size() > change.depth) bind_dimensions();
+  dimensions_.resize(machine_.stack().size());
+  push(std::move(change));
+}
+
+void History::edit(std::uint32_t reg, Tensor value) {
+  Tensor& target = machine_.registers(machine_.stack().size() - 1)[reg];
+  Change change = begin_change();
+  change.registers.push_back({reg, target});
+  push(std::move(change));
+  target = std::move(value);
+  prune();
+}
+
+void History::revert(Change& change) {
+  if (machine_.stack().size() > change.depth) {
+    machine_.pop_frame();
+    dimensions_.pop_back();
+  }
+  const std::span<Tensor> registers = machine_.registers(machine_.stack().size() - 1);
+  for (Overwritten& old : change.registers) registers[old.reg] = std::move(old.value);
+  if (machine_.stack().size() < change.depth) {
+    machine_.jump(machine_.stack().back().pc - 1);
+    machine_.push_frame(change.site);
+    std::ranges::move(change.left_frame, machine_.registers(change.depth - 1).begin());
+    dimensions_.push_back(std::move(change.left_dimensions));
+  }
+  machine_.jump(change.site.pc);
+  finished_ = change.was_finished;
+}
+
+bool History::undo() {
+  if (steps_ == 0) return false;
+  for (bool done = false; !done; changes_.pop_back()) {
+    revert(changes_.back());
+    bytes_ -= changes_.back().bytes;
+    done = changes_.back().starts_step;
+  }
+  --steps_;
+  return true;
+}
+
+void History::prune() {
+  while (!changes_.empty() && (bytes_ > limit || !changes_.front().starts_step)) {
+    bytes_ -= changes_.front().bytes;
+    steps_ -= changes_.front().starts_step ? 1 : 0;
+    changes_.pop_front();
+  }
+}
+
+}  // namespace shapevm::api

@@ -1,0 +1,114 @@
+// From a file or bytes, of any of the three kinds, to a compiled Program.
+#include <algorithm>
+
+#include "api/bundle.hpp"
+#include "api/program_state.hpp"
+#include "bytecode/json.hpp"
+#include "compiler/onnx/import.hpp"
+#include "compiler/verify.hpp"
+#include "core/mapped_file.hpp"
+#include "core/text.hpp"
+#include "vm/float_mode.hpp"
+
+namespace shapevm {
+namespace {
+
+void report(const LoadOptions& options, std::string_view stage, double done) {
+  if (options.state().progress) options.state().progress(stage, done);
+}
+
+/// An ONNX model starts with a field's tag, and none of those that it has is a bracket, a slash or a byte-order mark.
+bool is_json(std::string_view bytes) {
+  if (bytes.starts_with("\xef\xbb\xbf") || bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) return true;
+  const std::size_t first = bytes.find_first_not_of(" \t\r\n");
+  return first != std::string_view::npos && std::string_view("{[/").find(bytes[first]) != std::string_view::npos;
+}
+
+void add_outputs(bytecode::Program& program, const LoadOptions::State& options) {
+  if (options.extra_outputs.empty()) return;
+  bytecode::Function& function = program.functions[api::function_index(program, options.function)];
+  std::vector<std::string> names;
+  for (const bytecode::Input& input : function.inputs) names.push_back(input.name);
+  for (const bytecode::Instruction& instruction : function.code) {
+    names.insert(names.end(), instruction.outs.begin(), instruction.outs.end());
+  }
+  for (const bytecode::Constant& constant : program.constants) names.push_back(constant.name);
+
+  // Calls of the entry function, recursive ones too, must take the added results.
+  std::size_t added = 0;
+  for (const std::string& name : options.extra_outputs) {
+    if (std::ranges::count(names, name) == 0) {
+      throw Error(ErrorCode::invalid_argument,
+                  cat({"function ", quote(function.name), " has no register ", quote(name), suggestion(name, names)}));
+    }
+    if (std::ranges::count(function.outputs, name) > 0) continue;
+    function.outputs.push_back(name);
+    ++added;
+  }
+  for (bytecode::Function& caller : program.functions) {
+    for (bytecode::Instruction& instruction : caller.code) {
+      if (instruction.op != "call" || instruction.target != function.name) continue;
+      for (std::size_t i = 0; i < added; ++i) instruction.outs.push_back(cat({"(unused output ", i, ")"}));
+    }
+  }
+}
+
+/// Other files are looked for beside `path`, or nowhere if it is empty. `source` names the bytes in errors.
+bytecode::Program read(const Tensor& bytes, const std::string& path, std::string_view source,
+                       const LoadOptions& options) {
+  const vm::DefaultFloatMode mode;
+  const std::string_view text(static_cast<const char*>(bytes.data()), bytes.bytes());
+  bytecode::Program program;
+  if (api::is_bundle(text)) {
+    report(options, "reading", 0);
+    program = api::read_bundle(bytes, source);
+  } else if (is_json(text)) {
+    report(options, "reading", 0);
+    bytecode::WeightsLoader weights;
+    if (!path.empty()) weights = [&](const std::string& name) { return map_file(path_beside(path, name)); };
+    program = bytecode::parse_program(text, source, weights);
+  } else {
+    report(options, "importing", 0);
+    program = compiler::import_onnx(bytes, path, options.state().operators);
+  }
+  add_outputs(program, options.state());
+  return program;
+}
+
+std::shared_ptr<const Program::State> build(bytecode::Program program, const LoadOptions& options) {
+  report(options, "compiling", 0.25);
+  auto module = api::compile(std::move(program), options.state().for_compiler());
+  auto state = std::make_shared<const Program::State>(std::move(module), options, options.state().function);
+  report(options, "done", 1);
+  return state;
+}
+
+}  // namespace
+
+std::shared_ptr<compiler::Module> api::compile(bytecode::Program program, compiler::Options options) {
+  const vm::DefaultFloatMode mode;
+  return std::make_shared<compiler::Module>(std::move(program), std::move(options));
+}
+
+Program Program::load(const std::string& path, const LoadOptions& options) {
+  return Program(build(read(map_file(path), path, path, options), options));
+}
+
+Program Program::from_memory(std::string_view bytes, const LoadOptions& options) {
+  const std::int64_t shape[] = {static_cast<std::int64_t>(bytes.size())};
+  const std::optional<std::string>& directory = options.state().directory;
+  const std::string path = directory ? (directory->empty() ? "." : *directory) + "/model" : "";
+  return Program(build(read(Tensor::copy_of(DType::uint8, shape, bytes.data()), path, {}, options), options));
+}
+
+void convert(const std::string& source, const std::string& destination, const LoadOptions& options) {
+  const vm::DefaultFloatMode mode;
+  bytecode::Program program = read(map_file(source), source, source, options);
+  report(options, "verifying", 0.25);
+  const vm::Executable executable = compiler::verify(std::move(program), options.state().operators);
+  report(options, "writing", 0.5);
+  bytecode::write_program(executable.source, destination);
+  report(options, "done", 1);
+}
+
+}  // namespace shapevm
