@@ -36,8 +36,8 @@ Vec VectorBlock::compare_floats(Predicate predicate, Vec a, Vec b, int lane_byte
   return compare(lane_bytes == 4 ? Inst::kIdVcmpps : Inst::kIdVcmppd, lane_bytes, a, b, static_cast<int>(predicate));
 }
 
-Vec VectorBlock::subtract_product(Vec c, Vec a, Vec b) {
-  return append({.kind = Kind::multiply_add, .args = {a, b, c}, .bits = 1});
+Vec VectorBlock::multiply_add(Vec a, Vec b, Vec c, int lane_bytes) {
+  return append({.kind = Kind::multiply_add, .args = {a, b, c}, .access = {.size = lane_bytes}});
 }
 
 Vec VectorBlock::round(Rounding rounding, Vec a, int lane_bytes) {

@@ -57,7 +57,7 @@ struct Operation {
 
     plain,         // instruction(args..., immediate)
     compare,       // the same, where AVX-512 would give a mask register; `access.size` is the lane's
-    multiply_add,  // args[0] * args[1] + args[2]; the product is negated if `bits` is 1
+    multiply_add,  // args[0] * args[1] + args[2]; `access.size` is the lane's
     select,        // args[0] ? args[1] : args[2]
     patch,         // args[0], after the LanePatch `bits` has seen args[1] if any lane of args[2] is set
     load,          // on AVX2, args[0] marks the lanes of a tail
@@ -114,9 +114,7 @@ class VectorBlock {
   Vec apply(Inst::Id instruction, Vec a, int immediate) { return apply(instruction, a, {}, immediate); }
   Vec compare(Inst::Id instruction, int lane_bytes, Vec a, Vec b, int immediate = -1);
   Vec compare_floats(Predicate predicate, Vec a, Vec b, int lane_bytes = 4);
-  Vec multiply_add(Vec a, Vec b, Vec c) { return append({Kind::multiply_add, Inst::kIdNone, {a, b, c}}); }
-  /// c - a * b
-  Vec subtract_product(Vec c, Vec a, Vec b);
+  Vec multiply_add(Vec a, Vec b, Vec c, int lane_bytes);
   Vec select(Vec condition, Vec a, Vec b) { return append({Kind::select, Inst::kIdNone, {condition, a, b}}); }
   Vec bit_and(Vec a, Vec b) { return apply(Inst::kIdVandps, a, b); }
   Vec bit_or(Vec a, Vec b) { return apply(Inst::kIdVorps, a, b); }

@@ -191,21 +191,20 @@ class VectorEmitter::Allocator {
     Vec a = operation.args[0];
     Vec b = operation.args[1];
     const Vec c = operation.args[2];
-    const bool negated = operation.bits != 0;
+    const bool wide = operation.access.size == 8;
     const auto in_memory = [&](Vec value) { return places_[value.id].index < 0; };
     if (is_dying(c) && !is_dying(a) && !is_dying(b)) {
       if (in_memory(a)) std::swap(a, b);
       const int factor = in_register(a);
       const int result = places_[c.id].index;
-      a_.emit(negated ? Inst::kIdVfnmadd231ps : Inst::kIdVfmadd231ps, e_.vector(result), e_.vector(factor),
-              wherever(b));
+      a_.emit(wide ? Inst::kIdVfmadd231pd : Inst::kIdVfmadd231ps, e_.vector(result), e_.vector(factor), wherever(b));
       return result;
     }
     // The factor to overwrite is one that dies here, or else one that has to be loaded anyway.
     if (!is_dying(a) && (is_dying(b) || in_memory(b))) std::swap(a, b);
     const int factor = in_register(b);
     const int result = overwritable(a);
-    a_.emit(negated ? Inst::kIdVfnmadd213ps : Inst::kIdVfmadd213ps, e_.vector(result), e_.vector(factor), wherever(c));
+    a_.emit(wide ? Inst::kIdVfmadd213pd : Inst::kIdVfmadd213ps, e_.vector(result), e_.vector(factor), wherever(c));
     return result;
   }
 

@@ -1,5 +1,5 @@
-// Unless a comment says otherwise, a polynomial is a minimax fit for the relative error of the function's result, with
-// each coefficient rounded to float32 before the higher ones were fitted again.
+// A polynomial written in decimals is a minimax fit for the relative error of the function's float32 result, with each
+// coefficient rounded to float32 before the higher ones were fitted again. One written in fractions is a Taylor series.
 #include "jit/vector_math.hpp"
 
 #include <cmath>
@@ -9,119 +9,22 @@
 namespace shapevm::jit {
 namespace {
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
-constexpr float log2_e = 1.44269504F;
-constexpr float ln2_high = 0x1.62e430p-1F;
-constexpr float ln2_low = -0x1.05c610p-29F;
-/// Adding this rounds a small number to an integer, which is then the low bits of the sum.
-constexpr float rounder = 0x1.8p23F;
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double log2_e = 1.4426950408889634;
 
-Vec add(VectorBlock& b, Vec x, Vec y) { return b.apply(Inst::kIdVaddps, x, y); }
-Vec sub(VectorBlock& b, Vec x, Vec y) { return b.apply(Inst::kIdVsubps, x, y); }
-Vec mul(VectorBlock& b, Vec x, Vec y) { return b.apply(Inst::kIdVmulps, x, y); }
-Vec div(VectorBlock& b, Vec x, Vec y) { return b.apply(Inst::kIdVdivps, x, y); }
-Vec magnitude(VectorBlock& b, Vec x) { return b.bit_and(x, b.bits32(0x7fffffff)); }
-Vec sign_bit(VectorBlock& b, Vec x) { return b.bit_and(x, b.bits32(0x80000000)); }
-// vminps and vmaxps give their second operand if either is NaN.
-Vec at_most(VectorBlock& b, Vec x, float limit) { return b.apply(Inst::kIdVminps, b.float32(limit), x); }
-Vec at_least(VectorBlock& b, Vec x, float limit) { return b.apply(Inst::kIdVmaxps, b.float32(limit), x); }
+struct Format {
+  int lane_bytes;
+  int mantissa_bits;
+  int bias;
+  double ln2_high;
+  double ln2_low;
+  double exp_underflow;  ///< Below this, exp rounds to 0.
+  double exp_overflow;   ///< At this, it is infinite.
+  double tanh_flat;      ///< At this, tanh rounds to 1.
+};
 
-/// The constant term comes first.
-Vec polynomial(VectorBlock& b, Vec x, std::initializer_list<float> coefficients) {
-  const float* next = coefficients.end();
-  Vec sum = b.float32(*--next);
-  while (next != coefficients.begin()) sum = b.multiply_add(sum, x, b.float32(*--next));
-  return sum;
-}
-
-/// (e^r - 1 - r) / r^2 for |r| <= ln 2 / 2.
-Vec exp_series(VectorBlock& b, Vec r) {
-  return polynomial(b, r, {0.49999997F, 0.16666546F, 0.041667435F, 0.008366272F, 0.0013870696F});
-}
-
-Vec exp(VectorBlock& b, Vec x) {
-  // Below this the result rounds to 0. It gets there by a factor of 0, since many CPUs take a microcode assist on
-  // underflow, and a masked softmax has little else.
-  constexpr float lowest = -103.98F;
-  const Vec is_positive = b.compare_floats(Predicate::not_less, x, b.float32(lowest));
-  x = at_least(b, at_most(b, x, 89), lowest);
-  const Vec offset = b.float32(rounder + 2 * 127);
-  const Vec biased = b.multiply_add(x, b.float32(log2_e), offset);
-  const Vec n = sub(b, biased, offset);
-  const Vec r = b.subtract_product(b.subtract_product(x, n, b.float32(ln2_high)), n, b.float32(ln2_low));
-  const auto reduced_exp = [&] {
-    return b.multiply_add(b.multiply_add(exp_series(b, r), r, b.float32(1)), r, b.float32(1));
-  };
-  if (b.is_avx512) return b.apply(Inst::kIdVscalefps, b.bit_and(reduced_exp(), is_positive), n);
-  // 2^n in two factors, since it need not be a normal float.
-  const Vec half = b.apply(Inst::kIdVpsrld, biased, 1);
-  const Vec second = b.bit_and(b.apply(Inst::kIdVpslld, b.apply(Inst::kIdVpsubd, biased, half), 23), is_positive);
-  const Vec first = b.apply(Inst::kIdVpslld, half, 23);
-  return mul(b, mul(b, reduced_exp(), first), second);
-}
-
-/// e^x - 1 for |x| <= 20. The low part of ln 2 matters only where tanh and erf have flattened out.
-Vec expm1(VectorBlock& b, Vec x) {
-  const Vec offset = b.float32(rounder + 127);
-  const Vec biased = b.multiply_add(x, b.float32(log2_e), offset);
-  const Vec r = b.subtract_product(x, sub(b, biased, offset), b.float32(ln2_high));
-  const Vec reduced = b.multiply_add(mul(b, exp_series(b, r), r), r, r);
-  const Vec scale = b.apply(Inst::kIdVpslld, biased, 23);
-  return b.multiply_add(reduced, scale, sub(b, scale, b.float32(1)));
-}
-
-Vec tanh(VectorBlock& b, Vec x) {
-  const Vec size = at_most(b, magnitude(b, x), 10);
-  const Vec e = expm1(b, add(b, size, size));
-  const Vec result = div(b, e, add(b, e, b.float32(2)));
-  return b.bit_or(result, sign_bit(b, x));
-}
-
-Vec sigmoid(VectorBlock& b, Vec x) {
-  const Vec one = b.float32(1);
-  const Vec small = exp(b, b.bit_or(x, b.bits32(0x80000000)));
-  const Vec numerator = b.select(b.compare_floats(Predicate::less, x, b.float32(0)), small, one);
-  return div(b, numerator, add(b, small, one));
-}
-
-/// 1 - erfc(a), through ln erfc(a) = a * (P(a) - 1), which is smooth enough for one polynomial.
-Vec erf(VectorBlock& b, Vec x) {
-  const Vec size = at_most(b, magnitude(b, x), 4);
-  const Vec series = polynomial(b, size,
-                                {0.12837917F, 0.63661957F, 0.102776304F, -0.01914782F, -0.00016951175F, 0.0016756874F,
-                                 -0.0006373708F, 0.00011886361F, -9.388222e-06F});
-  const Vec exponent = b.bit_or(b.multiply_add(series, size, size), b.bits32(0x80000000));
-  const Vec result = magnitude(b, expm1(b, exponent));
-  return b.bit_or(result, sign_bit(b, x));
-}
-
-Vec log(VectorBlock& b, Vec x) {
-  const Vec is_subnormal = b.compare_floats(Predicate::less, x, b.float32(0x1p-126F));
-  const Vec normal = b.select(is_subnormal, mul(b, x, b.float32(0x1p23F)), x);
-  // x = 2^n * (1 + f), with 1 + f between the square roots of 1/2 and of 2.
-  const Vec lowest = b.float32(0.70710677F);
-  const Vec shifted = b.apply(Inst::kIdVpsubd, normal, lowest);
-  const Vec exponent = b.apply(Inst::kIdVcvtdq2ps, b.apply(Inst::kIdVpsrad, shifted, 23));
-  const Vec n = sub(b, exponent, b.bit_and(is_subnormal, b.float32(23)));
-  const Vec f = sub(b, b.apply(Inst::kIdVpaddd, b.bit_and(shifted, b.bits32(0x7fffff)), lowest), b.float32(1));
-  const Vec series = polynomial(
-      b, f,
-      {-0.4999999F, 0.33333948F, -0.25001785F, 0.19962157F, -0.1657003F, 0.14916763F, -0.14309868F, 0.087405376F});
-  Vec result = b.multiply_add(mul(b, series, f), f, f);
-  result = b.multiply_add(n, b.float32(ln2_high), b.multiply_add(n, b.float32(ln2_low), result));
-  result = b.select(b.compare_floats(Predicate::less, x, b.float32(infinity)), result, x);
-  result = b.select(b.compare_floats(Predicate::equal, x, b.float32(0)), b.float32(-infinity), result);
-  return b.bit_or(result, b.compare_floats(Predicate::less, x, b.float32(0)));
-}
-
-/// ln(1 + x), plus the first-order term for what rounding 1 + x lost.
-Vec log1p(VectorBlock& b, Vec x) {
-  const Vec sum = add(b, x, b.float32(1));
-  const Vec lost = div(b, sub(b, x, sub(b, sum, b.float32(1))), sum);
-  const Vec correction = b.bit_and(lost, b.compare_floats(Predicate::ordered, lost, lost));
-  const Vec result = add(b, log(b, sum), correction);
-  return b.bit_or(result, sign_bit(b, x));
-}
+constexpr Format float32{4, 23, 127, 0x1.62e430p-1, -0x1.05c610p-29, -103.98, 89, 10};
+constexpr Format float64{8, 52, 1023, 0x1.62e42fefa39efp-1, 0x1.abc9e3b39803fp-56, -745.14, 710, 20};
 
 /// Three floats of pi / 2 reduce angles up to here exactly enough. The C library takes the rest.
 constexpr float largest_angle = 0x1p17F;
@@ -133,42 +36,186 @@ void patch_large_angles(float* results, const float* angles, int lanes) {
   }
 }
 
-template <bool Cosine>
-Vec sine(VectorBlock& b, Vec x) {
-  Vec r = magnitude(b, x);
-  const Vec offset = b.float32(rounder + (Cosine ? 1 : 0));  // The cosine is a quadrant ahead.
-  const Vec quadrant = b.multiply_add(r, b.float32(0.63661977F), offset);
-  const Vec n = sub(b, quadrant, offset);
-  for (const float part : {0x1.921fb6p0F, -0x1.777a5cp-25F, -0x1.ee59dap-50F})
-    r = b.subtract_product(r, n, b.float32(part));
-  // Taylor series, for |r| <= pi / 4.
-  const Vec square = mul(b, r, r);
-  const Vec odd_terms = polynomial(b, square, {-1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880});
-  const Vec sin = b.multiply_add(mul(b, odd_terms, square), r, r);
-  const Vec cos = polynomial(b, square, {1, -0.5F, 1.0F / 24, -1.0F / 720, 1.0F / 40320, -1.0F / 3628800});
-  Vec result = b.select(b.apply(Inst::kIdVpsrad, b.apply(Inst::kIdVpslld, quadrant, 31), 31), cos, sin);
-  const Vec second_half = b.apply(Inst::kIdVpslld, quadrant, 30);
-  result = b.bit_xor(result, sign_bit(b, Cosine ? second_half : b.bit_xor(second_half, x)));
-  const Vec is_large = b.compare_floats(Predicate::greater, magnitude(b, x), b.float32(largest_angle));
-  const LanePatch patch = patch_large_angles<Cosine>;
-  return b.append(
-      {.kind = Operation::Kind::patch, .args = {result, x, is_large}, .bits = reinterpret_cast<std::uintptr_t>(patch)});
-}
+class Functions {
+ public:
+  Functions(VectorBlock& block, const Format& format) : b_(block), format_(format), wide_(format.lane_bytes == 8) {}
+
+  Vec exp(Vec x) {
+    // A result of 0 comes from a factor of 0, since many CPUs take a microcode assist on underflow, and a masked
+    // softmax has little else.
+    const Vec is_positive = test(Predicate::not_less, x, format_.exp_underflow);
+    x = at_least(at_most(x, format_.exp_overflow), format_.exp_underflow);
+    const Vec offset = rounder(2 * format_.bias);
+    const Vec biased = multiply_add(x, number(log2_e), offset);
+    const Vec n = sub(biased, offset);
+    const Vec r = subtract_product(subtract_product(x, n, format_.ln2_high), n, format_.ln2_low);
+    const auto reduced_exp = [&] { return multiply_add(multiply_add(exp_series(r), r, number(1)), r, number(1)); };
+    if (b_.is_avx512) return apply(Inst::kIdVscalefps, Inst::kIdVscalefpd, b_.bit_and(reduced_exp(), is_positive), n);
+    // 2^n in two factors, since it need not be a normal float.
+    const Vec half = shift_right(biased, 1);
+    const Vec second = b_.bit_and(power_of_two(apply(Inst::kIdVpsubd, Inst::kIdVpsubq, biased, half)), is_positive);
+    const Vec first = power_of_two(half);
+    return mul(mul(reduced_exp(), first), second);
+  }
+
+  Vec tanh(Vec x) {
+    const Vec size = at_most(magnitude(x), format_.tanh_flat);
+    const Vec e = expm1(add(size, size));
+    return with_sign_of(x, div(e, add(e, number(2))));
+  }
+
+  Vec sigmoid(Vec x) {
+    const Vec small = exp(b_.bit_or(x, number(-0.0)));
+    const Vec numerator = b_.select(test(Predicate::less, x, 0), small, number(1));
+    return div(numerator, add(small, number(1)));
+  }
+
+  /// 1 - erfc(a), through -ln erfc(a) = a * (1 + P(a)), which is smooth enough for one polynomial. Only float32.
+  Vec erf(Vec x) {
+    const Vec size = at_most(magnitude(x), 4);
+    const Vec series = polynomial(size, {0.12837917, 0.63661957, 0.102776304, -0.01914782, -0.00016951175, 0.0016756874,
+                                         -0.0006373708, 0.00011886361, -9.388222e-06});
+    return with_sign_of(x, magnitude(expm1(b_.bit_or(multiply_add(series, size, size), number(-0.0)))));
+  }
+
+  Vec log(Vec x) {
+    const Vec is_subnormal = test(Predicate::less, x, std::ldexp(1.0, 1 - format_.bias));
+    const double scale = std::ldexp(1.0, format_.mantissa_bits);
+    const Vec normal = b_.select(is_subnormal, mul(x, number(scale)), x);
+    // x = 2^n * (1 + f), with 1 + f between the square roots of 1/2 and of 2.
+    const std::uint64_t lowest = bits_of(std::sqrt(0.5));
+    const Vec shifted = add_bits(normal, bits_of(1) - lowest);
+    const Vec exponent =
+        sub(b_.bit_or(shift_right(shifted, format_.mantissa_bits), number(scale)), number(scale + format_.bias));
+    const Vec n = sub(exponent, b_.bit_and(is_subnormal, number(format_.mantissa_bits)));
+    const Vec mantissa = b_.bit_and(shifted, bits((std::uint64_t{1} << format_.mantissa_bits) - 1));
+    Vec result = reduced_log1p(sub(add_bits(mantissa, lowest), number(1)));
+    result = multiply_add(n, number(format_.ln2_high), multiply_add(n, number(format_.ln2_low), result));
+    result = b_.select(test(Predicate::less, x, infinity), result, x);
+    result = b_.select(test(Predicate::equal, x, 0), number(-infinity), result);
+    return b_.bit_or(result, test(Predicate::less, x, 0));
+  }
+
+  /// ln(1 + x), plus the first-order term for what rounding 1 + x lost.
+  Vec log1p(Vec x) {
+    const Vec sum = add(x, number(1));
+    const Vec lost = div(sub(x, sub(sum, number(1))), sum);
+    const Vec correction = b_.bit_and(lost, b_.compare_floats(Predicate::ordered, lost, lost, format_.lane_bytes));
+    return with_sign_of(x, add(log(sum), correction));
+  }
+
+  /// Only float32.
+  Vec sine(Vec x, bool cosine) {
+    Vec r = magnitude(x);
+    const Vec offset = rounder(cosine ? 1 : 0);  // The cosine is a quadrant ahead.
+    const Vec quadrant = multiply_add(r, number(0.63661977), offset);
+    const Vec n = sub(quadrant, offset);
+    for (const double part : {0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50}) r = subtract_product(r, n, part);
+    const Vec square = mul(r, r);
+    const Vec odd_terms = polynomial(square, {-1.0 / 6, 1.0 / 120, -1.0 / 5040, 1.0 / 362880});
+    const Vec sin = multiply_add(mul(odd_terms, square), r, r);
+    const Vec cos = polynomial(square, {1, -1.0 / 2, 1.0 / 24, -1.0 / 720, 1.0 / 40320, -1.0 / 3628800});
+    Vec result = b_.select(b_.apply(Inst::kIdVpsrad, b_.apply(Inst::kIdVpslld, quadrant, 31), 31), cos, sin);
+    const Vec second_half = b_.apply(Inst::kIdVpslld, quadrant, 30);
+    result = b_.bit_xor(result, b_.bit_and(cosine ? second_half : b_.bit_xor(second_half, x), number(-0.0)));
+    const Vec is_large = test(Predicate::greater, magnitude(x), largest_angle);
+    const LanePatch patch = cosine ? patch_large_angles<true> : patch_large_angles<false>;
+    return b_.append({.kind = Operation::Kind::patch,
+                      .args = {result, x, is_large},
+                      .bits = reinterpret_cast<std::uintptr_t>(patch)});
+  }
+
+ private:
+  std::uint64_t bits_of(double value) const {
+    return wide_ ? std::bit_cast<std::uint64_t>(value) : std::bit_cast<std::uint32_t>(static_cast<float>(value));
+  }
+  Vec bits(std::uint64_t value) { return wide_ ? b_.bits64(value) : b_.bits32(static_cast<std::uint32_t>(value)); }
+  Vec number(double value) { return bits(bits_of(value)); }
+  /// Adding it rounds a small number to an integer n, and leaves n + `offset` in the low bits of the sum.
+  Vec rounder(int offset) { return number(std::ldexp(1.5, format_.mantissa_bits) + offset); }
+
+  Vec apply(Inst::Id narrow, Inst::Id wide, Vec x, Vec y) { return b_.apply(wide_ ? wide : narrow, x, y); }
+  Vec add(Vec x, Vec y) { return apply(Inst::kIdVaddps, Inst::kIdVaddpd, x, y); }
+  Vec sub(Vec x, Vec y) { return apply(Inst::kIdVsubps, Inst::kIdVsubpd, x, y); }
+  Vec mul(Vec x, Vec y) { return apply(Inst::kIdVmulps, Inst::kIdVmulpd, x, y); }
+  Vec div(Vec x, Vec y) { return apply(Inst::kIdVdivps, Inst::kIdVdivpd, x, y); }
+  Vec multiply_add(Vec x, Vec y, Vec z) { return b_.multiply_add(x, y, z, format_.lane_bytes); }
+  Vec subtract_product(Vec x, Vec y, double factor) { return multiply_add(y, number(-factor), x); }
+  // These instructions give their second operand if either is NaN.
+  Vec at_most(Vec x, double limit) { return apply(Inst::kIdVminps, Inst::kIdVminpd, number(limit), x); }
+  Vec at_least(Vec x, double limit) { return apply(Inst::kIdVmaxps, Inst::kIdVmaxpd, number(limit), x); }
+  Vec test(Predicate predicate, Vec x, double y) {
+    return b_.compare_floats(predicate, x, number(y), format_.lane_bytes);
+  }
+  Vec magnitude(Vec x) { return b_.bit_and(x, bits(~bits_of(-0.0))); }
+  Vec with_sign_of(Vec x, Vec size) { return b_.bit_or(size, b_.bit_and(x, number(-0.0))); }
+  Vec add_bits(Vec x, std::uint64_t value) { return apply(Inst::kIdVpaddd, Inst::kIdVpaddq, x, bits(value)); }
+  Vec shift_right(Vec x, int count) { return b_.apply(wide_ ? Inst::kIdVpsrlq : Inst::kIdVpsrld, x, count); }
+  /// From a biased exponent in the low bits.
+  Vec power_of_two(Vec x) { return b_.apply(wide_ ? Inst::kIdVpsllq : Inst::kIdVpslld, x, format_.mantissa_bits); }
+
+  /// The constant term comes first.
+  Vec polynomial(Vec x, std::initializer_list<double> coefficients) {
+    const double* next = coefficients.end();
+    Vec sum = number(*--next);
+    while (next != coefficients.begin()) sum = multiply_add(sum, x, number(*--next));
+    return sum;
+  }
+
+  /// (e^r - 1 - r) / r^2 for |r| <= ln 2 / 2.
+  Vec exp_series(Vec r) {
+    if (!wide_) return polynomial(r, {0.49999997, 0.16666546, 0.041667435, 0.008366272, 0.0013870696});
+    return polynomial(r, {1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320, 1.0 / 362880,
+                          1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800});
+  }
+
+  /// e^x - 1 for |x| <= 40. The low part of ln 2 matters only where tanh and erf have flattened out.
+  Vec expm1(Vec x) {
+    const Vec offset = rounder(format_.bias);
+    const Vec biased = multiply_add(x, number(log2_e), offset);
+    const Vec r = subtract_product(x, sub(biased, offset), format_.ln2_high);
+    const Vec reduced = multiply_add(mul(exp_series(r), r), r, r);
+    const Vec scale = power_of_two(biased);
+    return multiply_add(reduced, scale, sub(scale, number(1)));
+  }
+
+  /// ln(1 + f) for 1 + f between the square roots of 1/2 and of 2.
+  Vec reduced_log1p(Vec f) {
+    if (!wide_) {
+      const Vec series = polynomial(
+          f, {-0.4999999, 0.33333948, -0.25001785, 0.19962157, -0.1657003, 0.14916763, -0.14309868, 0.087405376});
+      return multiply_add(mul(series, f), f, f);
+    }
+    // 2 atanh(s) for s = f / (2 + f). Its first term, 2s, is f - s * f, which leaves less to rounding.
+    const Vec s = div(f, add(f, number(2)));
+    const Vec square = mul(s, s);
+    const Vec series = polynomial(
+        square, {2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9, 2.0 / 11, 2.0 / 13, 2.0 / 15, 2.0 / 17, 2.0 / 19, 2.0 / 21});
+    return multiply_add(sub(mul(series, square), f), s, f);
+  }
+
+  VectorBlock& b_;
+  const Format& format_;
+  bool wide_;
+};
 
 }  // namespace
 
-VectorFunction vector_function(Primitive primitive) {
+bool has_vector_function(Primitive primitive, int lane_bytes) {
+  return primitive >= Primitive::exp && primitive <= (lane_bytes == 4 ? Primitive::cos : Primitive::sigmoid);
+}
+
+Vec lower_function(VectorBlock& block, Primitive primitive, int lane_bytes, Vec x) {
+  Functions functions(block, lane_bytes == 4 ? float32 : float64);
   // clang-format off
   switch (primitive) {
-    case Primitive::exp: return exp;
-    case Primitive::log: return log;
-    case Primitive::log1p: return log1p;
-    case Primitive::tanh: return tanh;
-    case Primitive::sigmoid: return sigmoid;
-    case Primitive::erf: return erf;
-    case Primitive::sin: return sine<false>;
-    case Primitive::cos: return sine<true>;
-    default: return nullptr;
+    case Primitive::exp: return functions.exp(x);
+    case Primitive::log: return functions.log(x);
+    case Primitive::log1p: return functions.log1p(x);
+    case Primitive::tanh: return functions.tanh(x);
+    case Primitive::sigmoid: return functions.sigmoid(x);
+    case Primitive::erf: return functions.erf(x);
+    default: return functions.sine(x, primitive == Primitive::cos);
   }
   // clang-format on
 }

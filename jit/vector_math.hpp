@@ -1,4 +1,4 @@
-// Transcendental functions of float32 vectors. Each is within 4 ULP, with NaN, infinities and subnormals right.
+// Transcendental functions of vectors. Each is within 4 ULP, with NaN, infinities and subnormals right.
 #pragma once
 
 #include "jit/formula.hpp"
@@ -6,9 +6,8 @@
 
 namespace shapevm::jit {
 
-using VectorFunction = Vec (*)(VectorBlock& block, Vec x);
-
-/// Null for a primitive that has none.
-VectorFunction vector_function(Primitive primitive);
+/// `lane_bytes` is 4 for float32 and 8 for float64.
+bool has_vector_function(Primitive primitive, int lane_bytes);
+Vec lower_function(VectorBlock& block, Primitive primitive, int lane_bytes, Vec x);
 
 }  // namespace shapevm::jit

@@ -25,7 +25,7 @@ bool has_vector_form(Primitive primitive, DType operand, DType result) {
   if (is_integer(operand)) {
     return divides(primitive) ? !is_wide(operand) && operand != DType::uint32 : primitive < Primitive::sqrt;
   }
-  if (primitive > Primitive::sqrt) return !is_wide(operand) && vector_function(primitive) != nullptr;
+  if (primitive > Primitive::sqrt) return has_vector_function(primitive, is_wide(operand) ? 8 : 4);
   return primitive <= Primitive::div || primitive == Primitive::min || primitive == Primitive::max ||
          primitive >= Primitive::equal;
 }
@@ -88,7 +88,7 @@ Vec lower_float(VectorBlock& block, Primitive primitive, int lane, Vec a, Vec b)
     case Primitive::ceil: return block.round(Rounding::up, a, lane);
     case Primitive::round: return block.round(Rounding::nearest, a, lane);
     case Primitive::sqrt: return block.apply(either(Inst::kIdVsqrtps, Inst::kIdVsqrtpd), a);
-    default: return vector_function(primitive)(block, a);
+    default: return lower_function(block, primitive, lane, a);
   }
   // clang-format on
 }

@@ -128,46 +128,71 @@ FormulaBuilder random_formula(Random& random, bool reduces) {
   return formula;
 }
 
-double ulps(float actual, double exact) {
-  const auto rounded = static_cast<float>(exact);
+/// The error in units of the last place. A wrong sign, or a wrong special value, is infinitely wrong.
+template <typename Float>
+double ulps(Float actual, long double exact) {
+  using Limits = std::numeric_limits<Float>;
+  const auto rounded = static_cast<Float>(exact);
   if (std::isnan(exact)) return std::isnan(actual) ? 0 : INFINITY;
   if (std::isnan(actual) || std::signbit(actual) != std::signbit(exact)) return INFINITY;
   if (std::isinf(rounded) || exact == 0) return actual == rounded ? 0 : INFINITY;
-  return std::abs(actual - exact) / std::ldexp(1.0, std::max(std::ilogb(exact), -126) - 23);
+  const int exponent = std::max(std::ilogb(exact), Limits::min_exponent - 1);
+  return static_cast<double>(std::ldexp(std::abs(actual - exact), Limits::digits - 1 - exponent));
 }
 
-/// Tries every `step`th float, and a few special ones.
-void check_accuracy(std::uint32_t step) {
-  const std::pair<P, double (*)(double)> functions[] = {
+/// Against the C library at the next higher precision: special values, then bits spread evenly, then small numbers.
+template <typename Float, typename Exact>
+void check_accuracy(DType dtype, int64_t count) {
+  const std::pair<P, Exact (*)(Exact)> functions[] = {
       {P::exp, std::exp},     {P::log, std::log},
       {P::log1p, std::log1p}, {P::tanh, std::tanh},
       {P::erf, std::erf},     {P::sin, std::sin},
-      {P::cos, std::cos},     {P::sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }}};
-  const std::vector<float> special = {
-      0,         1,        INFINITY, NAN,    1e-45F,      1.17549435e-38F, 3.4028235e38F,
-      88.72283F, 88.7229F, 103.9F,   104.0F, 3.14159274F, 1.57079637F,     131072};
-  const int64_t length = std::min<int64_t>((int64_t{1} << 32) / step, 1 << 16);
+      {P::cos, std::cos},     {P::sigmoid, [](Exact x) { return 1 / (1 + std::exp(-x)); }}};
+  using Limits = std::numeric_limits<Float>;
+  const Float overflow = std::log(Limits::max());
+  const Float underflow = -std::log(Limits::denorm_min());
+  const std::vector<Float> special = {0,
+                                      1,
+                                      INFINITY,
+                                      NAN,
+                                      Limits::denorm_min(),
+                                      Limits::min(),
+                                      Limits::max(),
+                                      overflow,
+                                      std::nextafter(overflow, Float{0}),
+                                      underflow - 9,
+                                      underflow,
+                                      underflow + 1,
+                                      Float{M_PI},
+                                      Float{M_PI_2},
+                                      0x1p17};
   std::vector<Operand> inputs;
-  float* x = inputs.emplace_back(f32, Sizes{length}, Sizes{1}, Guard::after).floats();
-  const Operand output(f32, {length}, {1}, Guard::after);
+  Operand& input = inputs.emplace_back(dtype, Sizes{count}, Sizes{1}, Guard::after);
+  Random random(6);
+  for (int64_t i = 0; i < count; ++i) {
+    std::uint64_t bits = (UINT64_MAX / count * i) >> (64 - 8 * sizeof(Float));
+    if (i % 2 == 1)
+      bits =
+          bits_of(dtype, std::ldexp(static_cast<double>(static_cast<int64_t>(random.bits())), random.below(14) - 66));
+    if (i < 2 * std::ssize(special)) bits = bits_of(dtype, i % 2 == 0 ? special[i / 2] : -special[i / 2]);
+    input.set(i, bits);
+  }
+  const Operand output(dtype, {count}, {1}, Guard::after);
+  const auto* x = reinterpret_cast<const Float*>(input.buffer.data());
+  const auto* y = reinterpret_cast<const Float*>(output.buffer.data());
   for (const Isa isa : isas_from(Isa::portable)) {
-    LoopRunner runner(isa);
     for (const auto& [primitive, exact] : functions) {
       FormulaBuilder formula;
-      formula.apply(primitive, formula.load(f32));
+      formula.apply(primitive, formula.load(dtype));
+      const bool is_vectorized = isa != Isa::portable && (dtype == f32 || primitive < P::erf);
+      REQUIRE(LoopRunner(isa).run(formula, {count}, inputs, output) == is_vectorized);
       double worst = 0;
-      float worst_at = 0;
-      for (std::uint64_t bits = 0; bits >> 32 == 0;) {
-        std::size_t i = 0;
-        for (; bits == 0 && i < 2 * special.size(); ++i) x[i] = i % 2 == 0 ? special[i / 2] : -special[i / 2];
-        for (; i < static_cast<std::size_t>(length); ++i, bits += step) inputs[0].set(static_cast<int64_t>(i), bits);
-        REQUIRE(runner.run(formula, {length}, inputs, output) == (isa != Isa::portable));
-        for (int64_t j = 0; j < length; ++j) {
-          const double error = ulps(output.floats()[j], exact(x[j]));
-          if (error > worst) std::tie(worst, worst_at) = std::pair(error, x[j]);
-        }
+      Float worst_at = 0;
+      for (int64_t i = 0; i < count; ++i) {
+        const double error = ulps(y[i], exact(x[i]));
+        if (error > worst) std::tie(worst, worst_at) = std::pair(error, x[i]);
       }
-      CAPTURE(isa, name_of(primitive), worst_at);
+      CAPTURE(isa, dtype, name_of(primitive), worst_at);
       CHECK(worst <= 4);
     }
   }
@@ -327,9 +352,41 @@ TEST_CASE("a copy matches a plain loop for any layout", "[loop][copy]") {
   }
 }
 
-TEST_CASE("transcendentals are within 4 ULP of the C library's float64", "[loop][accuracy]") { check_accuracy(40009); }
+TEST_CASE("transcendentals are within 4 ULP", "[loop][accuracy]") {
+  check_accuracy<float, double>(f32, 100'003);
+  check_accuracy<double, long double>(DType::float64, 20'011);
+}
 
-TEST_CASE("transcendentals are within 4 ULP on a dense sample", "[.][dense]") { check_accuracy(251); }
+TEST_CASE("transcendentals are within 4 ULP on a dense sample", "[.][dense]") {
+  check_accuracy<float, double>(f32, 10'000'019);
+  check_accuracy<double, long double>(DType::float64, 1'000'003);
+}
+
+TEST_CASE("angles too large for vector code leave the rest of a loop's state alone", "[loop]") {
+  FormulaBuilder formula;
+  const int x = formula.load(f32);
+  const int sine = formula.apply(P::sin, x);
+  const int waves = formula.apply(P::add, sine, formula.apply(P::cos, x));
+  formula.apply(P::sub, formula.apply(P::add, waves, formula.cast(formula.load(DType::int64), f32)),
+                formula.apply(P::row_max, sine));
+  Random random(7);
+  const Sizes shape = {3, 109};
+  std::vector<Operand> inputs = dense_inputs(formula, shape, Guard::after, random);
+  for (int64_t i = 0; i < inputs[0].count(); ++i) {
+    inputs[0].floats()[i] = std::ldexp(static_cast<float>(i), random.below(24));
+    inputs[1].set(i, i % 4);
+  }
+  const Operand expected(f32, shape, row_major(shape), Guard::after);
+  LoopRunner(Isa::portable).run(formula, shape, inputs, expected);
+  for (const Isa isa : isas_from(Isa::avx2)) {
+    const Operand actual(f32, shape, row_major(shape), Guard::after);
+    LoopRunner(isa).run(formula, shape, inputs, actual);
+    int wrong = 0;
+    for (int64_t i = 0; i < actual.count(); ++i)
+      wrong += !(std::abs(actual.floats()[i] - expected.floats()[i]) < 2e-6F);
+    REQUIRE(wrong == 0);
+  }
+}
 
 TEST_CASE("a masked softmax is right at every length, in place", "[loop]") {
   Random random(5);
