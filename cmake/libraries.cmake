@@ -33,7 +33,8 @@ add_library(shapevm_shared SHARED $<TARGET_OBJECTS:shapevm_static> ${asmjit_obje
 add_dependencies(shapevm_shared shapevm_static)
 target_link_libraries(shapevm_shared PRIVATE Threads::Threads)
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
-target_link_options(shapevm_shared PRIVATE LINKER:--gc-sections LINKER:--version-script=${exports})
+# The threads of the pool never end, so their code must stay mapped after dlclose.
+target_link_options(shapevm_shared PRIVATE LINKER:-z,nodelete LINKER:--gc-sections LINKER:--version-script=${exports})
 set_target_properties(shapevm_shared PROPERTIES
   OUTPUT_NAME shapevm EXPORT_NAME shapevm LINKER_LANGUAGE CXX LINK_DEPENDS ${exports}
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
