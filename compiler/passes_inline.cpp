@@ -128,7 +128,7 @@ class Inliner {
   vm::Executable& executable_;
   std::vector<std::optional<Body>> bodies_;
   /// What the program may still grow by: at first this much, and its own size.
-  std::size_t allowance_ = 100'000;
+  std::size_t allowance_ = 30'000;
   std::vector<vm::Instruction> code_;
   std::vector<std::uint32_t> moved_to_;
 };

@@ -52,8 +52,10 @@ def test_the_fixtures_use_every_instruction_operator_and_attribute() -> None:
         for function in json.loads(path.read_text())["functions"].values():
             for instruction in function["code"]:
                 name = instruction.get("op", "label")
-                used |= {name} | {f"{name}.{attribute}" for attribute in instruction.get("attrs", {})}
+                owner = instruction.get("of", name)
+                used |= {name} | {f"{owner}.{attribute}" for attribute in instruction.get("attrs", {})}
     wanted = {"label", *re.findall(r'\{"(\w+)", "', (ROOT / "bytecode/syntax.hpp").read_text())}
-    for operator in shapevm.operators():
-        wanted |= {operator.name} | {f"{operator.name}.{attribute}" for attribute in operator.attributes}
+    for name, signature in shapevm.operators().items():
+        attributes = re.findall(r"(?:^|, )([a-z_]+)", signature.partition("{")[2])
+        wanted |= {name} | {f"{name}.{attribute}" for attribute in attributes}
     assert used == wanted
