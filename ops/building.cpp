@@ -115,22 +115,30 @@ Values define_pad(Builder& builder, const Call& call) {
   builder.require(pads.size() == 2 * axes.size() ? 1 : 0, "'pads' needs two elements for each of {} axes, but has {}",
                   {static_cast<int>(axes.size()), static_cast<int>(pads.size())});
 
+  const std::string& mode = call.attrs["mode"].text;
   std::vector<Padding> paddings;
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const Dim size = x->shape[axes[i]];
     const Dim before = pads[i];
     const Dim after = pads[i + axes.size()];
     constexpr std::string_view too_much = "pads of {} and {} crop more than the axis's size of {}";
-    builder.require(both(less_equal(-size, before), less_equal(-size, after)), too_much, {before, after, size},
-                    axes[i]);
-    const Dim kept = size + min(before, 0) + min(after, 0);
-    builder.require(less_equal(0, kept), too_much, {before, after, size}, axes[i]);
-    if (kept != size) x = builder.slice(x, axes[i], -min(before, 0), kept);
-    const Padding padding{axes[i], max(before, 0), max(after, 0)};
+    Dim kept = size + min(before, 0) + min(after, 0);
+    Dim first = -min(before, 0);
+    Padding padding{axes[i], max(before, 0), max(after, 0)};
+    if (mode != "constant" || assumed(builder, less_equal(0, kept))) {
+      builder.require(less_equal(0, kept), too_much, {before, after, size}, axes[i]);
+    } else {  // The crop at one end may reach into the padding at the other.
+      const Dim total = size + before + after;
+      builder.require(less_equal(0, total), too_much, {before, after, size}, axes[i]);
+      kept = max(kept, 0);
+      first = min(first, size);
+      padding.before = min(padding.before, total);
+      padding.after = total - kept - padding.before;
+    }
+    if (kept != size) x = builder.slice(x, axes[i], first, kept);
     if (padding.before != 0 || padding.after != 0) paddings.push_back(padding);
   }
 
-  const std::string& mode = call.attrs["mode"].text;
   if (mode == "constant") return {paddings.empty() ? x : pad_with_value(builder, x, value, paddings)};
   for (const Padding& padding : paddings) x = pad_from_data(builder, x, padding, mode);
   return {x};
