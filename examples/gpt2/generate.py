@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Continue a text with GPT-2, choosing the likeliest token each time. Needs shapevm and tokenizers."""
+"""Continue a text with GPT-2, choosing the likeliest token each time. Needs shapevm and tokenizers 1."""
 
 import argparse
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
 
 import shapevm
 
@@ -38,7 +37,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=50, help="the most tokens to add")
     args = parser.parse_args()
 
-    tokenizer = Tokenizer.from_file(str(args.folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(args.folder / "tokenizer.json").compile()
     end_of_text = tokenizer.token_to_id("<|endoftext|>")
     prompt = tokenizer.encode(args.prompt).ids or [end_of_text]
     if len(prompt) + args.tokens > CONTEXT:
@@ -46,9 +45,9 @@ def main() -> None:
     tokens = islice(greedy_tokens(shapevm.load(args.folder / "gpt2.onnx"), prompt), args.tokens)
 
     print(args.prompt, end="", flush=True)
-    stream = DecodeStream()  # One character may take several tokens.
+    stream = tokenizer.decode_stream()  # One character may take several tokens.
     for token in takewhile(lambda token: token != end_of_text, tokens):
-        print(stream.step(tokenizer, token) or "", end="", flush=True)
+        print(stream.step(token) or "", end="", flush=True)
     print()
 
 

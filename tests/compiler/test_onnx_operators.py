@@ -121,6 +121,8 @@ def layout_cases() -> None:
     case("Pad", 10, X, pads=[0, 1, 2, 0, 2, 1], mode="reflect")
     case("Pad", 11, X, ints([0, 1, 2, 1, 0, 1]), mode="edge")
     case("Pad", 19, X, ints([2, 1]), None, ints([-1]), mode="wrap")
+    for pads in ([-4, 2], [3, -5]):
+        case("Pad", 13, reals([1, 2, 3]), ints(pads), reals(9))
     case("DepthToSpace", 9, floats(2, 8, 2, 3), blocksize=2)
     case("DepthToSpace", 11, floats(2, 8, 2, 3), blocksize=2, mode="CRD")
     case("SpaceToDepth", 9, floats(2, 3, 4, 6), blocksize=2)
@@ -366,3 +368,14 @@ def test_the_manual_lists_exactly_the_operators_that_import() -> None:
         kind for kind in listed if re.search("^(If|Loop|Scan|Sequence.*|.*(From|To)Sequence)$", kind)
     }
     assert {case.kind for case in CASES} == listed - with_subgraphs_or_sequences
+
+
+def test_the_old_softmax_over_the_last_axis_fuses_like_the_new() -> None:
+    text = """g (float[B,4,S,16] q, float[B,4,16,S] k, float[B,4,S,16] v) => (y) {
+        scores = MatMul(q, k)
+        weights = Softmax<axis = 3>(scores)
+        y = MatMul(weights, v)
+    }"""
+    program = shapevm.load(parse(text, 11))
+    program.run({"q": floats(2, 4, 9, 16), "k": floats(2, 4, 16, 9), "v": floats(2, 4, 9, 16)})
+    assert program.stats.kernel_calls == 1

@@ -68,9 +68,11 @@ Results global_pool(const Use& use) {
 Results softmax(const Use& use) {
   const std::int64_t axis = use.integer("axis", use.opset < 13 ? 1 : -1);
   if (use.opset >= 13 || axis == -1) return emit_on_inputs(use, {{"axis", axis}});
-  // Before opset 13, all the axes from `axis` on form one row.
+  // Before opset 13, all the axes from `axis` on form one row. The others stay, so that with the usual last axis
+  // neither reshape changes anything and attention still fuses.
   const Value x = use.input(0);
-  const Value rows = emit(use.op, {emit("flatten", {x}, {{"axis", axis}})});
+  const Value length = extent_of(emit("flatten", {x}, {{"axis", axis}}), 1);
+  const Value rows = emit(use.op, {reshape(x, concat({slice(shape_of(x), 0, 0, axis), length}))});
   return reshape(rows, shape_of(x));
 }
 
@@ -124,7 +126,7 @@ Value scale_channels(Value x, Value scale, Value bias) {
 /// Normalizes each of `groups` runs of channels of each image on its own.
 Value normalize_groups(const Use& use, Value groups, bool scales_groups) {
   const Value x = widen(use.input(0)), scale = widen(use.input(1)), bias = widen(use.input(2));
-  const Value image = emit("reduce_prod", {slice(shape_of(x), 0, 1, to_end)}, {{"keepdims", true}});
+  const Value image = extent_of(emit("flatten", {x}), 1);
   const Value rows = reshape(x, concat({extent_of(x, 0), groups, image / groups}));
   const Value standard = standardize(use, rows, -1).values;
   if (scales_groups) return like_input(use, reshape(scale_channels(standard, scale, bias), shape_of(x)));
