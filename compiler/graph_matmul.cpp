@@ -36,10 +36,15 @@ Value GraphBuilder::without_scale(Value x, double& scale) {
 /// If `b` reads a copy that was made only to merge batch axes, splits the batch axes of both operands to match.
 bool GraphBuilder::share_repeated_batches(Value& a, Value& b) {
   const Node& node = *edge_of(b)->node;
-  if (node.kind != Node::Kind::copy || node.shape.size() <= b->shape.size()) return false;
+  if (node.kind != Node::Kind::copy) return false;
   const Layout stored = simplified(pool_, Layout::dense(node.shape));
-  const Dims batch(stored.shape.begin(), stored.shape.end() - 2);
-  if (pool_.simplify(product(batch)) != pool_.simplify(product({b->shape.begin(), b->shape.end() - 2}))) return false;
+  // The copy's outer axes that together make up the batch.
+  const Dim count = pool_.simplify(product({b->shape.begin(), b->shape.end() - 2}));
+  Dims batch;
+  for (std::size_t axis = 0; pool_.simplify(product(batch)) != count; ++axis) {
+    if (axis == stored.shape.size() || batch.size() + 2 == limits::rank) return false;
+    if (stored.shape[axis] != 1) batch.push_back(stored.shape[axis]);
+  }
   const auto split = [&](Value x) {
     Dims shape = batch;
     shape.insert(shape.end(), x->shape.end() - 2, x->shape.end());
@@ -49,6 +54,10 @@ bool GraphBuilder::share_repeated_batches(Value& a, Value& b) {
   if (!walk || walk->offset != 0) return false;
   std::vector<ops::ViewAxis> axes;
   for (std::size_t axis = 0; axis < walk->shape.size(); ++axis) {
+    if (walk->shape[axis] == 1) {
+      axes.push_back({1});
+      continue;
+    }
     std::size_t source = 0;
     while (source < stored.shape.size() &&
            (stored.shape[source] != walk->shape[axis] || stored.strides[source] != walk->strides[axis])) {
@@ -58,6 +67,7 @@ bool GraphBuilder::share_repeated_batches(Value& a, Value& b) {
     axes.push_back({walk->shape[axis], static_cast<int>(source)});
   }
   const Value shared = view(node.args[0], axes);
+  if (edge_of(shared)->layout.strides.back() != 1 && edge_of(shared)->layout.strides[batch.size()] != 1) return false;
   a = reshape(a, split(a));
   b = shared;
   return true;
