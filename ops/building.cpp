@@ -161,13 +161,16 @@ struct RangeOperands {
 /// ceil((limit - start) / step), at least 0.
 Dim integer_range_length(Dim start, Dim limit, Dim step) {
   if (step.is_constant() && step.value() > 0 && range_of(start).lowest >= 0) {
-    return ceil_div(max(limit, start) - start, step);
+    return ceil_div(max(max(limit, 0) - start, 0), step);
   }
   limit = select(less(0, step), max(limit, start), min(limit, start));
-  if (step == -1) return start - limit;
-  // The difference of the ends may overflow where the length does not, so each is divided by itself.
-  const Dim excess = floor_mod(limit, step) - floor_mod(start, step);
-  return floor_div(limit, step) - floor_div(start, step) + select(less(0, step), less(0, excess), less(excess, 0));
+  // The difference of the ends may overflow where the length does not, so each is divided by itself. Division by -1
+  // may overflow too, and gives the same magnitude as by 1.
+  const Dim divisor = select(equal(step, -1), 1, step);
+  const Dim excess = floor_mod(limit, divisor) - floor_mod(start, divisor);
+  const Dim rounding = select(less(0, divisor), less(0, excess), less(excess, 0));
+  const Dim length = floor_div(limit, divisor) - floor_div(start, divisor) + rounding;
+  return max(length, -length);
 }
 
 /// The length, or a negative number if there is none.
@@ -177,7 +180,10 @@ Value measure_range(Builder& builder, const Call& call) {
     const Dim step = builder.values(range.step)[0];
     builder.require(not_equal(step, 0), "the step of a range cannot be {}", {step});
     const Dim start = builder.values(range.start)[0];
-    return dim_scalar(builder, integer_range_length(start, builder.values(range.limit)[0], step));
+    const Dim limit = builder.values(range.limit)[0];
+    const Dim length = integer_range_length(start, limit, step);
+    builder.require(computable(length), "the length of the range from {} to {} overflows int64", {start, limit});
+    return dim_scalar(builder, length);
   }
 
   using enum Primitive;

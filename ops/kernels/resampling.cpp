@@ -19,7 +19,7 @@ struct AxisGeometry {
 
   double coordinate(Resampling::Mapping mapping, double position) const {
     using enum Resampling::Mapping;
-    // The output's length before it was rounded to a size.
+    // The output's length before it was rounded to a size. ONNX's conformance cases align the corners to this one.
     const double length = input_size * numerator / denominator;
     const double centered = (position + 0.5) * denominator / numerator;
     switch (mapping) {
@@ -28,16 +28,17 @@ struct AxisGeometry {
       case half_pixel_symmetric:
         return input_size / 2 * (1 - output_size / length) + centered - 0.5;
       case pytorch_half_pixel:
-        return length > 1 ? centered - 0.5 : 0;
+        return output_size > 1 ? centered - 0.5 : 0;
       case align_corners:
-        return length > 1 ? position * (input_size - 1) / (length - 1) : 0;
+        return output_size > 1 && length > 1 ? position * (input_size - 1) / (length - 1) : 0;
       case asymmetric:
         return position * denominator / numerator;
       case tf_half_pixel:
         return centered;
       case crop:
-        if (length <= 1) return (crop_start + crop_end) / 2 * (input_size - 1);
-        return crop_start * (input_size - 1) + position * (crop_end - crop_start) * (input_size - 1) / (length - 1);
+        if (output_size <= 1) return (crop_start + crop_end) / 2 * (input_size - 1);
+        return crop_start * (input_size - 1) +
+               position * (crop_end - crop_start) * (input_size - 1) / (output_size - 1);
     }
     return 0;
   }

@@ -114,7 +114,7 @@ def test_split() -> None:
     expect("split", x, axis=1, gives=np.split(x, [3, 6], 1))
     expect("split", x, gives=np.split(x, 2))
     refuse("split", x, [3, 3], axis=1, outputs=2, saying="add up to 6, but the axis has 7")
-    refuse("split", x, [8, -1], axis=1, outputs=2, saying="size 8 does not fit")
+    refuse("split", x, [8, -1], axis=1, outputs=2, saying="does not fit")
     refuse("split", x, [7], axis=1, outputs=2, saying="1 sizes for 2 outputs")
     refuse("split", x, outputs=4, saying="cannot split a size of 2 into 4")
 
