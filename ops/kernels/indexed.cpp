@@ -308,7 +308,8 @@ KernelPlan plan_scatter_elements(const KernelSite& site, int axis, std::optional
   const int slab_axes = axis == 0 ? 0 : 1;
   const ThreeAxes slabs(data.shape, 0, slab_axes);
   const ThreeAxes rows(shape, slab_axes, walk.rank - 1);
-  Dims slots{slabs.inner * walk.size, unless_empty(shape, rows.along), rows.outer * rows.along};
+  Dims slots{unless_empty(data.shape, slabs.inner * walk.size), unless_empty(shape, rows.along),
+             rows.outer * rows.along};
   const Dims walk_slots = ElementWalk::slots(data, site.inputs[1], site.inputs[2], axis);
   slots.insert(slots.end(), walk_slots.begin(), walk_slots.end());
   // Any index into empty data is bad, and the first unit finds it.

@@ -157,6 +157,18 @@ def test_scatter_conventions() -> None:
     refuse("scatter_nd", X, [[0]], counting(3, 4), saying="rank 2, but the indices call for rank 3")
 
 
+@pytest.mark.parametrize("shape", [(0, 300, 400), (300, 0, 400), (300, 400, 0)])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_empty_data_is_never_touched(shape: tuple[int, ...], axis: int) -> None:
+    x, at = counting(*shape), np.zeros(shape, np.int64)
+    expect("scatter_elements", x, at, x, axis=axis, gives=x)
+    expect("gather_elements", x, at, axis=axis, gives=x)
+    expect("top_k", x, shape[axis], axis=axis, gives=[x, at])
+    expect("cumsum", x, axis, gives=x)
+    expect("scatter_nd", x, np.zeros((0, axis + 1), np.int64), counting(0, *shape[axis + 1 :]), gives=x)
+    expect("unique", x, axis=axis, gives=np.unique(x, axis=axis))
+
+
 def test_threads_share_the_rows_of_gathers_and_scatters() -> None:
     inputs = {"x": sample("float32", 701, 1024), "at": positions(700, 650, 300), "new": sample("float32", 650, 300)}
     code = [

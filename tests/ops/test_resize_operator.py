@@ -36,7 +36,12 @@ def compare(x: np.ndarray, roi: Any = None, scales: Any = None, sizes: Any = Non
 @pytest.mark.parametrize("mapping", MAPPINGS)
 @pytest.mark.parametrize("attrs", FILTERS, ids=lambda attrs: "-".join(map(str, attrs.values())))
 def test_each_filter_and_mapping(mapping: str, attrs: dict[str, Any]) -> None:
-    compare(X, scales=[1, 1, 2, 3 if mapping == "align_corners" else 0.4375], coordinate_transformation_mode=mapping, **attrs)
+    compare(
+        X,
+        scales=[1, 1, 2, 3 if mapping == "align_corners" else 0.4375],
+        coordinate_transformation_mode=mapping,
+        **attrs,
+    )
     compare(X, sizes=[1, 2, 2, 38], coordinate_transformation_mode=mapping, **attrs)
 
 
