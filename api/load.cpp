@@ -62,7 +62,7 @@ bytecode::Program read(const Tensor& bytes, const std::string& path, std::string
   if (api::is_bundle(text)) {
     report(options, "reading", 0);
     program = api::read_bundle(bytes, source);
-  } else if (is_json(text)) {
+  } else if (is_json(text) || path.ends_with(".json")) {
     report(options, "reading", 0);
     bytecode::WeightsLoader weights;
     if (!path.empty()) weights = [&](const std::string& name) { return map_file(path_beside(path, name)); };

@@ -62,6 +62,7 @@ def test_each_spelling_gives_the_clean_result(text: str, tmp_path: Path) -> None
         (b'{"shapevm": 1', "the text ends too early"),
         (b'{"shapevm": 1}\0{}', "column 15: unexpected zero byte"),
         (TEXT.encode("utf-16"), "UTF-16: save it as UTF-8"),
+        (b"```json\n{}\n```", "line 1, column 1: invalid JSON near '```json'"),
         (b'{"functions": {}}', "not a ShapeVM program"),
         (b'{"new": 0, "shapevm": 7}', "format version 7, and this ShapeVM reads version 1"),
     ],

@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests/compatibility/v1"
 
 GRAPHS = [
-    "(float[n, 4] x) => (float[n, 2] y) <float[4, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}> { t = MatMul(x, w) y = Softmax(t) }",
+    "(float[n, 3] x) => (float[n, 2] y) <float[3, 2] w = {1, 2, 3, 4, 5, 6}> { t = MatMul(x, w) y = Softmax(t) }",
     "(float[n, 4] x) => (float[] y) <int64[1] a = {-1}> { s = Shape(x) t = Gather(s, a) y = Expand(x, t) }",
     "(float[1, 1, h, w] x) => (float[] y) { t = Conv(x, x) y = MaxPool <kernel_shape = [1, 1], strides = [2, 2]> (t) }",
     '(float[a, b] x) => (float[] y) { t = Einsum <equation = "ij,kj->ik"> (x, x) y = LayerNormalization(t, t) }',
