@@ -37,7 +37,11 @@ std::optional<double> seconds_in(const std::string& text) {
 
 void add_bytes(CLI::App& app, const std::string& name, const std::string& help, std::optional<std::uint64_t>& bytes) {
   add_value(app, name, "SIZE", help, "a size such as 4096, 512K, 64M or 2G", [&bytes](std::string text) {
-    return CLI::AsSizeValue(false)(text).empty() && (bytes = count_in(text, 0)).has_value();
+    try {
+      return CLI::AsSizeValue(false)(text).empty() && (bytes = count_in(text, 0)).has_value();
+    } catch (const CLI::ValidationError&) {
+      return false;
+    }
   });
 }
 

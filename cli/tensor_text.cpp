@@ -118,7 +118,8 @@ class Grid {
   void separate(std::size_t axis) {
     const std::size_t inner_axes = shape_.size() - 1 - axis;
     out_ += ',';
-    if (one_line_ || (inner_axes == 0 && out_.size() - line_start_ + width_ + 2 <= line_width)) {
+    if (one_line_ ||
+        (inner_axes == 0 && out_.size() - line_start_ + whole_width_ + fraction_width_ + 2 <= line_width)) {
       out_ += ' ';
       return;
     }
@@ -130,9 +131,12 @@ class Grid {
   void write(std::size_t axis, std::int64_t first, std::int64_t count) {
     if (axis == shape_.size()) {
       const std::string element = elements_.text(first);
-      width_ = std::max(width_, element.size());
-      if (!one_line_) out_.append(width_ - element.size(), ' ');
+      const std::size_t whole = std::min(element.find('.'), element.size());
+      whole_width_ = std::max(whole_width_, whole);
+      fraction_width_ = std::max(fraction_width_, element.size() - whole);
+      if (!one_line_) out_.append(whole_width_ - whole, ' ');
       out_ += element;
+      if (!one_line_) out_.append(fraction_width_ - (element.size() - whole), ' ');
       return;
     }
     const std::int64_t size = shape_[axis];
@@ -156,7 +160,9 @@ class Grid {
   bool one_line_;
   std::vector<std::int64_t> shown_;  ///< Per axis, how many indices are printed.
   std::string out_;
-  std::size_t width_ = 0;
+  /// Elements line up at their decimal points.
+  std::size_t whole_width_ = 0;
+  std::size_t fraction_width_ = 0;
   std::size_t line_start_ = 0;
 };
 

@@ -6,7 +6,6 @@
 
 #include "cli/words.hpp"
 #include "core/npy.hpp"
-#include "core/object.hpp"
 #include "core/output_file.hpp"
 #include "shapevm/files.hpp"
 
@@ -50,7 +49,7 @@ Tensor read_input(const Assignment& assignment) {
   const ValueInfo& input = *assignment.input;
   try {
     if (!input.is_sequence || assignment.name != input.name) return read_value(assignment.value, input.dtype);
-    if (trim(assignment.value) == "[]") return make_sequence(input.dtype, {});
+    if (trim(assignment.value) == "[]") return Tensor::sequence(input.dtype, {});
     refuse("a sequence is given as {0}[0]=VALUE {0}[1]=VALUE, or as {0}=[] if it is empty", printable(input.name));
   } catch (const Error& error) {
     throw Error(error.code(), fmt::format("input {}: {}", quote(assignment.name), error.what()));
@@ -117,7 +116,7 @@ std::vector<NamedTensor> read_inputs(const Program& program, const std::string& 
       }
       items.push_back(item.mapped());
     }
-    if (!items.empty()) given[input.name] = make_sequence(input.dtype, std::move(items));
+    if (!items.empty()) given[input.name] = Tensor::sequence(input.dtype, std::move(items));
   }
   for (const auto& [name, value] : given) inputs.push_back({name, value});
   return inputs;

@@ -25,6 +25,9 @@ bool is_assignment(std::string_view line) {
 
 bool is_instruction(std::string_view text) {
   if (text.starts_with('{')) return true;
+  for (std::string_view form : {"call ", "shape_func ", "kernel "}) {
+    if (text.starts_with(form)) return true;
+  }
   const auto name_end =
       std::ranges::find_if(text, [](unsigned char c) { return std::isalnum(c) == 0 && c != '_' && c != '.'; });
   return name_end != text.begin() && name_end != text.end() && *name_end == '(' && !text.ends_with(".npy");

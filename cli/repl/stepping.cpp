@@ -68,7 +68,11 @@ void Session::restart(std::string_view rest) {
 
 void Session::run(std::string_view rest) {
   expect_nothing(rest);
+  frame_ = 0;
   debugger_.restart();
+  // Going on would pass a breakpoint on the first instruction.
+  const auto is_marked = [](const SourceLine& line) { return line.is_current && line.has_breakpoint; };
+  if (std::ranges::any_of(debugger_.listing(), is_marked)) return show_position();
   advance(&Debugger::resume, 1);
 }
 

@@ -6,7 +6,6 @@
 
 #include <new>
 
-#include "core/object.hpp"
 #include "python/native/records.hpp"
 #include "shapevm/error.hpp"
 
@@ -71,7 +70,7 @@ bool is_dense(nb::handle value, DType dtype) {
 Tensor borrow_items(nb::handle list, DType dtype, std::vector<nb::object>& owners) {
   std::vector<Tensor> items;
   for (nb::handle item : list) items.push_back(borrow_array(item, dtype, owners));
-  return make_sequence(dtype, std::move(items));
+  return Tensor::sequence(dtype, std::move(items));
 }
 
 }  // namespace

@@ -30,8 +30,7 @@ struct Stepper {
     debugger.on_instruction(nullptr);
     if (!callback.is_none()) {
       debugger.on_instruction([callback](const StepInfo& step) {
-        const nb::gil_scoped_acquire gil;
-        return callback(to_python(step)).is(nb::bool_(true));
+        return with_gil([&] { return callback(to_python(step)).is(nb::bool_(true)); });
       });
     }
     Stop stop;

@@ -5,6 +5,23 @@
 #include <utility>
 
 namespace shapevm::python {
+namespace {
+
+void take_gil(PyThreadState* state) {
+  try {
+    PyEval_RestoreThread(state);
+  } catch (...) {
+    park_thread();
+  }
+}
+
+}  // namespace
+
+void park_thread() {
+  for (;;) pause();
+}
+
+void Interruptions::release_gil() { released_ = PyEval_SaveThread(); }
 
 bool Interruptions::is_cancelled() const { return static_cast<bool>(nb::bool_(cancel_.attr("is_set")())); }
 
@@ -14,28 +31,28 @@ bool Interruptions::poll() {
   const auto interval = cancel_.is_none() ? 50ms : 15ms;
   const auto now = std::chrono::steady_clock::now();
   if (released_ == nullptr) {
-    released_ = PyEval_SaveThread();
+    release_gil();
     next_check_ = now + interval;
   }
   if (now < next_check_) return false;
   bool stop = false;
   // Python handles signals on the main thread alone.
   if (!cancel_.is_none() || gettid() == getpid()) {
-    PyEval_RestoreThread(released_);
+    take_gil(released_);
     try {
       stop = PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0 || (!cancel_.is_none() && is_cancelled());
     } catch (nb::python_error& error) {
       error.restore();
       stop = true;
     }
-    released_ = PyEval_SaveThread();
+    release_gil();
   }
   if (!stop) next_check_ = std::chrono::steady_clock::now() + interval;
   return stop;
 }
 
 void Interruptions::finish() {
-  if (released_ != nullptr) PyEval_RestoreThread(std::exchange(released_, nullptr));
+  if (released_ != nullptr) take_gil(std::exchange(released_, nullptr));
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
 }
 

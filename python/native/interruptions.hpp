@@ -11,6 +11,18 @@ namespace shapevm::python {
 
 namespace nb = nanobind;
 
+/// At shutdown, Python ends a daemon thread that asks for the GIL by unwinding its stack, whose destructors would then
+/// touch Python objects. Such a thread sleeps here instead, until the process ends.
+[[noreturn]] void park_thread();
+
+/// Runs `work`, Python code that a run calls back, whether or not the run has released the GIL.
+template <typename Work>
+auto with_gil(Work&& work) {
+  const nb::gil_scoped_acquire gil;
+  if (!gil) park_thread();
+  return work();
+}
+
 /// A short run keeps the GIL, because giving it up costs more than the run. The first `poll` releases it.
 class Interruptions {
  public:
@@ -19,10 +31,9 @@ class Interruptions {
   void during(nb::handle cancel, Work&& work) {
     cancel_ = cancel;
     if (!cancel.is_none() && is_cancelled()) throw Error(ErrorCode::cancelled, "the run was cancelled");
-    // Not a destructor: taking the GIL ends a daemon thread at shutdown, by unwinding.
     try {
       work();
-    } catch (const std::exception&) {
+    } catch (...) {
       finish();
       throw;
     }
@@ -31,6 +42,8 @@ class Interruptions {
 
   /// For VM::set_interrupt_poll.
   bool poll();
+  /// For work that is known to be long.
+  void release_gil();
 
  private:
   bool is_cancelled() const;

@@ -55,7 +55,6 @@ struct AttributeToPython {
 
 /// The kernel gets copies, because Python code can keep an array for longer than the VM keeps its memory.
 void call_kernel(nb::handle op, const KernelContext& call) {
-  const nb::gil_scoped_acquire gil;
   try {
     nb::list inputs, shapes;
     nb::dict attributes;
@@ -95,7 +94,7 @@ CustomOperator operator_of(nb::handle op) {
     custom.attribute(from_text(item[0]), attribute_of(item[1]));
   for (const std::string& condition : texts_of(op.attr("requires"))) custom.require(condition);
   for (nb::handle output : op.attr("_declared_outputs")()) custom.output(dtype_of(output[0]), texts_of(output[1]));
-  custom.kernel([op](const KernelContext& call) { call_kernel(op, call); });
+  custom.kernel([op](const KernelContext& call) { with_gil([&] { call_kernel(op, call); }); });
   return custom;
 }
 
@@ -122,8 +121,13 @@ Program load(nb::handle source, const nb::dict& given) {
   const std::string path = is_path ? from_text(source) : "";
   const nb::bytes bytes = is_path ? nb::bytes("") : nb::borrow<nb::bytes>(source);
   const std::string_view content(bytes.c_str(), bytes.size());
-  const nb::gil_scoped_release without_gil;
-  return is_path ? Program::load(path, options) : Program::from_memory(content, options);
+  std::optional<Program> program;
+  Interruptions interruptions;
+  interruptions.during(nb::none(), [&] {
+    interruptions.release_gil();
+    program = is_path ? Program::load(path, options) : Program::from_memory(content, options);
+  });
+  return *program;
 }
 
 /// Each of `given` is (name, shape, None or a dense array).

@@ -14,6 +14,7 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 from .program import Program, load
 from .records import Error, ErrorCode
 
+_OLDEST_OPSET = 9
 _LOAD_OPTIONS = ("threads", "optimize", "isa", "operators", "directory")
 
 
@@ -64,7 +65,10 @@ class ShapeVMBackend(Backend):
             for name, array in arrays.items()
         ]
         results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        opsets = [helper.make_opsetid(node.domain, kwargs.get("opset_version", onnx.defs.onnx_opset_version()))]
+        # The installed onnx may know opsets that are newer than the importer, and leave this operator as it was.
+        known = onnx.defs.has(node.op_type, node.domain)
+        version = max(onnx.defs.get_schema(node.op_type, node.domain).since_version, _OLDEST_OPSET) if known else 1
+        opsets = [helper.make_opsetid(node.domain, kwargs.get("opset_version", version))]
         model = helper.make_model(helper.make_graph([node], "node", declared, results), opset_imports=opsets)
         return cls.prepare(model, device, **kwargs).run(arrays)
 

@@ -105,7 +105,9 @@ def test_a_failure_leaves_every_old_output_as_it_was() -> None:
 
 
 def test_output_returns_an_intermediate() -> None:
-    command("run", "--output", "products", ATTENTION, "--output", "weights", "scale=0", "--output", "context", "-o", "o")
+    command(
+        "run", "--output", "products", ATTENTION, "--output", "weights", "scale=0", "--output", "context", "-o", "o"
+    )
     assert sorted(file.stem for file in Path("o").iterdir()) == ["context", "products", "weights"]
     assert_same(np.load("o/weights.npy")[0, 0, 1], np.array([0.5, 0.5, 0], np.float32), atol=1e-7)
 
@@ -194,7 +196,9 @@ def test_check_dump_and_shapes_need_no_input() -> None:
 def test_graphviz_draws_hostile_names_as_text() -> None:
     name = 'a"];b->c[<x>{\\'
     drawing = command("dump", written(program([declare(name, shape=["n"])], [op("neg", [name])])), "--dot").stdout
-    drawn = json.loads(subprocess.run(["dot", "-Tjson"], input=drawing, capture_output=True, text=True, check=True).stdout)
+    drawn = json.loads(
+        subprocess.run(["dot", "-Tjson"], input=drawing, capture_output=True, text=True, check=True).stdout
+    )
     assert any(name in part.get("text", "") for node in drawn["objects"] for part in node.get("_ldraw_", []))
 
 

@@ -100,7 +100,16 @@ def test_dense_inputs_and_outputs_are_not_copied(wrap: Any) -> None:
 
 @pytest.mark.parametrize(
     ("dtype", "value"),
-    [("float32", [[1, 2.5]]), ("float16", 0.5), ("int8", (1, -128)), ("uint64", [1, 2**64 - 1]), ("bool", True), ("int32", []), ("int64", 2.0), ("bfloat16", [1.5])],
+    [
+        ("float32", [[1, 2.5]]),
+        ("float16", 0.5),
+        ("int8", (1, -128)),
+        ("uint64", [1, 2**64 - 1]),
+        ("bool", True),
+        ("int32", []),
+        ("int64", 2.0),
+        ("bfloat16", [1.5]),
+    ],
 )
 def test_python_numbers_take_the_declared_dtype(dtype: str, value: Any) -> None:
     assert_same(identity(dtype).run({"x": value})["y"], np.array(value, dtype))
@@ -142,7 +151,12 @@ def test_inputs_are_any_mapping_with_the_right_names() -> None:
 
 def test_writing_to_an_output_changes_nothing_else(optimize: bool) -> None:
     constants = {"c": {"dtype": "float32", "shape": [2], "data": [1, 2]}}
-    code = [op("reshape", ["x", [-1]], "view"), op("neg", ["x"], "y"), op("reshape", ["y", [-1]], "twin"), op("neg", ["c"], "folded")]
+    code = [
+        op("reshape", ["x", [-1]], "view"),
+        op("neg", ["x"], "y"),
+        op("reshape", ["y", [-1]], "twin"),
+        op("neg", ["c"], "folded"),
+    ]
     names = ["x", "view", "y", "twin", "c", "folded"]
     loaded = shapevm.load(program([declare("x")], code, names, constants=constants), optimize=optimize)
     x = GRID.copy()

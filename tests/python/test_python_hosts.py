@@ -20,6 +20,11 @@ def test_the_attention_host_runs() -> None:
     assert "seq 100: context (1, 12, 100, 64)" in output and "refused (" in output
 
 
+def test_a_host_written_for_version_1_runs() -> None:
+    done = subprocess.run([sys.executable, ROOT / "tests/compatibility/host_v1.py"], capture_output=True, text=True)
+    assert done.stdout == "ok\n", done.stderr
+
+
 def test_the_manuals_examples_run(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.chdir(ROOT)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
