@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::int64_t most_printed_in_full = 200;
 constexpr std::int64_t most_printed_of_corners = 250;
+constexpr std::int64_t most_without_summary = 24;
 constexpr std::int64_t most_printed_in_brief = 8;
 constexpr std::size_t line_width = 100;
 
@@ -213,7 +214,7 @@ std::string tensor_text(const Tensor& tensor) {
     return brief_text(tensor);
   }
   std::string text = type_text(tensor) + "\n" + Grid(tensor, false).text();
-  if (tensor.size() > most_printed_in_full) text += "\n" + summary_text(tensor);
+  if (tensor.size() > most_without_summary) text += "\n" + summary_text(tensor);
   return text;
 }
 

@@ -86,6 +86,8 @@ class Session {
   void assembly(std::string_view rest);
   void advance(Stop (Debugger::*move)(), std::int64_t count);
   void show_stop(const Stop& stop);
+  /// A region may have hundreds. Says how many are left out, and gives that number.
+  std::size_t skip_early_results(std::size_t count);
   void show_results(const StepInfo& step);
   void show_position();
   void select_frame(std::int64_t index);

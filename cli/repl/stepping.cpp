@@ -11,6 +11,7 @@ namespace {
 using Reason = Stop::Reason;
 
 constexpr std::int64_t lines_around = 5;
+constexpr std::size_t most_results_shown = 8;
 constexpr std::size_t most_frames_shown = 40;
 
 std::string code_text(const Location& location) {
@@ -129,13 +130,21 @@ void Session::show_stop(const Stop& stop) {
   show_position();
 }
 
+std::size_t Session::skip_early_results(std::size_t count) {
+  if (count <= most_results_shown) return 0;
+  say(fmt::format("   ... {} before these", count - most_results_shown), Style::faint);
+  return count - most_results_shown;
+}
+
 void Session::show_results(const StepInfo& step) {
   // After a call has been entered, the registers at hand are the callee's.
   const std::vector<Location> stack = debugger_.backtrace();
   if (stack.empty() || stack.front().function != step.location.function) return;
   const std::vector<ValueInfo> held = debugger_.registers();
-  for (const std::string& name : step.outs) {
-    if (std::ranges::count(held, name, &ValueInfo::name) > 0) show(name, brief_text(debugger_.get(name)), "   ");
+  std::vector<std::string> names = step.outs;
+  std::erase_if(names, [&](const std::string& name) { return std::ranges::count(held, name, &ValueInfo::name) == 0; });
+  for (std::size_t i = skip_early_results(names.size()); i < names.size(); ++i) {
+    show(names[i], brief_text(debugger_.get(names[i])), "   ");
   }
 }
 
@@ -150,7 +159,8 @@ void Session::show_position() {
   if (current->count > 1) line += fmt::format("  [a region of {} instructions]", current->count);
   if (const Debugger::Phase phase = debugger_.phase(); phase != Debugger::Phase::shape) {
     const bool is_allocated = phase == Debugger::Phase::kernel;
-    for (const ValueInfo& result : debugger_.pending_results()) {
+    const std::vector<ValueInfo> results = debugger_.pending_results();
+    for (const ValueInfo& result : std::span(results).subspan(skip_early_results(results.size()))) {
       say(printable(
           fmt::format("   {} {} {}", result.name, is_allocated ? "is allocated as" : "will be", result.type_text())));
     }
