@@ -137,7 +137,7 @@ std::optional<Dims> GraphBuilder::readable_values(Value x, std::int64_t limit) {
   const Node& node = *edge_of(x)->node;
   if (!is_trackable(x->dtype)) return std::nullopt;
   if (!node.tensor && node.values.empty() && !node.element) {
-    return std::find(x->shape.begin(), x->shape.end(), Dim(0)) != x->shape.end() ? std::optional(Dims()) : std::nullopt;
+    return all_constant(x->shape) && product(x->shape) == 0 ? std::optional(Dims()) : std::nullopt;
   }
   const auto positions = positions_of(edge_of(refreshed(x))->layout, limit);
   if (!positions) return std::nullopt;

@@ -166,7 +166,7 @@ def test_empty_data_is_never_touched(shape: tuple[int, ...], axis: int) -> None:
     expect("top_k", x, shape[axis], axis=axis, gives=[x, at])
     expect("cumsum", x, axis, gives=x)
     expect("scatter_nd", x, np.zeros((0, axis + 1), np.int64), counting(0, *shape[axis + 1 :]), gives=x)
-    expect("unique", x, axis=axis, gives=np.unique(x, axis=axis))
+    expect("unique", x, axis=axis, gives=x.take(range(min(shape[axis], 1)), axis))
 
 
 def test_threads_share_the_rows_of_gathers_and_scatters() -> None:

@@ -38,7 +38,7 @@ def compare(x: np.ndarray, roi: Any = None, scales: Any = None, sizes: Any = Non
 def test_each_filter_and_mapping(mapping: str, attrs: dict[str, Any]) -> None:
     compare(
         X,
-        scales=[1, 1, 2, 3 if mapping == "align_corners" else 0.4375],
+        scales=[1, 1, 2, 3 if mapping == "align_corners" else 0.34375],
         coordinate_transformation_mode=mapping,
         **attrs,
     )

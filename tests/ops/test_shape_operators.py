@@ -108,6 +108,11 @@ def test_slices_take_vectors_shorter_than_the_rank() -> None:
     refuse("strided_slice", X, [0, 0], [1, 1], [0, -3], saying="repeated")
 
 
+def test_an_empty_slice_of_computed_integers_keeps_its_other_sizes() -> None:
+    code = [op("neg", ["x"], "negated"), op("strided_slice", ["negated", [0], [0], [1]])]
+    check(code, {"x": sample("int32", 4, 3, 2)}, {"y": sample("int32", 4, 0, 2)})
+
+
 def test_split() -> None:
     x = counting(2, 7)
     expect("split", x, [2, 0, 5], axis=-1, gives=np.split(x, [2, 2], -1))
