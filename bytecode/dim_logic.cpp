@@ -30,6 +30,18 @@ std::optional<bool> known_at_least(Polynomial total, Interval bounds, Wide const
   return std::nullopt;
 }
 
+// x, if `node` is min(x, c) or max(x, c) and compares with `constant` as x does. x must be linear in symbols.
+std::optional<Polynomial> unclamped(const DimNode& node, Wide constant) {
+  if ((node.kind != DimKind::min && node.kind != DimKind::max) || !node.args[1].is_constant()) return std::nullopt;
+  if (node.kind == DimKind::min ? constant >= node.args[1].value() : constant <= node.args[1].value())
+    return std::nullopt;
+  const DimNode* inner = node.args[0].node();
+  if (inner->kind != DimKind::symbol && inner->kind != DimKind::sum) return std::nullopt;
+  const bool is_linear =
+      std::all_of(inner->args.begin(), inner->args.end(), [](Dim arg) { return is_kind(arg, DimKind::symbol); });
+  return is_linear ? std::optional(Polynomial(node.args[0])) : std::nullopt;
+}
+
 // Compares `total` with 0. Gives nothing if no node can hold the comparison.
 //
 // The canonical form has a primitive total on the left and a constant on the right. At the lower end of the total's
@@ -75,6 +87,9 @@ std::optional<Dim> compare_with_zero(DimKind kind, Polynomial total) {
     if (is_comparison(condition.kind)) {
       return compare_with_zero(opposite(condition.kind), Polynomial::compared_by(condition));
     }
+  }
+  if (auto inner = total.terms.size() == 1 ? unclamped(*total.terms[0].monomial, constant) : std::nullopt) {
+    if (const std::optional<Dim> result = compare_with_zero(kind, inner->add_constant(-constant))) return result;
   }
   total.constant = constant;
   if (!total.fits()) return std::nullopt;
@@ -193,9 +208,12 @@ Dim broadcast(Dim a, Dim b) {
   if (a == 1 || gathers(DimKind::broadcast, b, a)) return b;
   if (b == 1 || gathers(DimKind::broadcast, a, b) || a.is_constant()) return a;
   if (b.is_constant()) return b;
-  if (equal(a, 1) == 0) return a;
-  if (equal(b, 1) == 0) return b;
-  return make_dim(commutative(DimKind::broadcast, a, b));
+  if (b.node()->id < a.node()->id) std::swap(a, b);
+  const Dim first_stretches = equal(a, 1);
+  const Dim second_stretches = equal(b, 1);
+  if (first_stretches == 0 || first_stretches == second_stretches) return a;
+  if (second_stretches == 0) return b;
+  return make_dim({DimKind::broadcast, {a, b}});
 }
 
 Dim broadcastable(Dim a, Dim b) {
@@ -206,7 +224,9 @@ Dim broadcastable(Dim a, Dim b) {
   if (a.is_constant() && b.is_constant()) return 0;
   const Dim whole = make_dim(commutative(DimKind::broadcastable, a, b));
   const Dim cases[] = {equal(a, b), equal(a, 1), equal(b, 1)};
-  if (whole.is_constant() || std::none_of(cases, cases + 3, [](Dim dim) { return dim.is_constant(); })) return whole;
+  if (whole.is_constant()) return whole;
+  if (cases[1] == cases[2] && !cases[1].is_constant()) return cases[0];
+  if (std::none_of(cases, cases + 3, [](Dim dim) { return dim.is_constant(); })) return whole;
   return either(either(cases[0], cases[1]), cases[2]);
 }
 

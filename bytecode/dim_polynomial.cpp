@@ -78,20 +78,34 @@ bool has_dominant_terms(Polynomial polynomial) {
   return changed && polynomial.bounds().lowest >= 0;
 }
 
+// Polynomials in the args of the term's atom that the term is never below.
+std::vector<Polynomial> lower_bounds(const Term& term) {
+  const DimNode& atom = *term.monomial;
+  const bool is_added = term.coefficient > 0;
+  std::vector<Polynomial> bounds;
+  if (atom.kind == (is_added ? DimKind::max : DimKind::min)) {
+    for (const Dim arg : atom.args) bounds.emplace_back().add(Polynomial(arg), term.coefficient);
+  } else if (atom.kind == DimKind::floor_div || atom.kind == DimKind::ceil_div) {
+    // d * (x // d) lies between x - (d - 1) and x.
+    const Wide divisor = atom.args[1].is_constant() ? atom.args[1].value() : 0;
+    if (divisor <= 0 || term.coefficient % divisor != 0) return bounds;
+    const Wide slack = is_added != (atom.kind == DimKind::floor_div) ? 0 : is_added ? 1 - divisor : divisor - 1;
+    bounds.emplace_back().add(Polynomial(atom.args[0]).add_constant(slack), term.coefficient / divisor);
+  }
+  return bounds;
+}
+
 bool prove_nonnegative(const Polynomial& polynomial, int& attempts) {
   const Interval bounds = polynomial.bounds();
   if (bounds.lowest >= 0) return true;
   if (bounds.highest < 0 || polynomial.terms.size() < 2 || !polynomial.fits()) return false;
   if (has_dominant_terms(polynomial)) return true;
-  // An added maximum is at least each of its args, and so is a subtracted minimum.
   for (std::size_t i = polynomial.terms.size(); i-- > 0;) {
-    const Term& term = polynomial.terms[i];
-    if (term.monomial->kind != (term.coefficient > 0 ? DimKind::max : DimKind::min)) continue;
-    for (const Dim arg : term.monomial->args) {
+    for (const Polynomial& bound : lower_bounds(polynomial.terms[i])) {
       if (--attempts < 0) return false;
       Polynomial lower = polynomial;
       lower.terms.erase(lower.terms.begin() + static_cast<std::ptrdiff_t>(i));
-      if (prove_nonnegative(lower.add(Polynomial(arg), term.coefficient), attempts)) return true;
+      if (prove_nonnegative(lower.add(bound), attempts)) return true;
     }
   }
   return false;

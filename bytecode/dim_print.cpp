@@ -1,4 +1,5 @@
 // Writes expressions in the notation that bytecode/dim_text.hpp reads.
+#include <numeric>
 #include <utility>
 
 #include "bytecode/dim_node.hpp"
@@ -29,6 +30,17 @@ Binding binding_of(const DimNode& node) {
     default:
       return is_comparison(node.kind) ? comparison : primary;
   }
+}
+
+// Plain symbols first and by name, so that a sum reads the same whichever input was declared first.
+std::vector<std::size_t> term_order(const DimNode& node) {
+  std::vector<std::size_t> order(node.args.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto name = [&](std::size_t i) { return node.pool->symbol_names[node.args[i].node()->constant]; };
+  const auto is_symbol = [&](std::size_t i) { return is_kind(node.args[i], DimKind::symbol); };
+  const auto others = std::stable_partition(order.begin(), order.end(), is_symbol);
+  std::stable_sort(order.begin(), others, [&](std::size_t a, std::size_t b) { return name(a) < name(b); });
+  return order;
 }
 
 class Printer {
@@ -68,7 +80,7 @@ class Printer {
 
   // Prints the terms whose coefficients have `sign`, each after `separator` unless it comes first.
   void print_terms(const DimNode& node, int sign, std::string_view separator, bool& is_first) {
-    for (std::size_t i = 0; i < node.args.size(); ++i) {
+    for (const std::size_t i : term_order(node)) {
       const Wide magnitude = Wide{node.coefficients[i]} * sign;
       if (magnitude < 0) continue;
       if (!std::exchange(is_first, false)) write(separator);

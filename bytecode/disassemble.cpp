@@ -12,11 +12,6 @@ constexpr std::size_t shown_numbers = 16;
 
 std::string literal_text(const Literal& literal) { return nested_text(literal, to_string, shown_numbers); }
 
-std::string operand_text(const Operand& operand) {
-  if (operand.kind == Operand::Kind::omitted) return "null";
-  return operand.kind == Operand::Kind::name ? operand.name : literal_text(operand.literal);
-}
-
 std::string attributes_text(const Instruction& instruction) {
   std::vector<std::string> parts;
   for (const auto& [name, value] : instruction.attrs.entries) {
@@ -58,6 +53,11 @@ std::string function_text(const Function& function) {
 }
 
 }  // namespace
+
+std::string operand_text(const Operand& operand) {
+  if (operand.kind == Operand::Kind::omitted) return "null";
+  return operand.kind == Operand::Kind::name ? operand.name : literal_text(operand.literal);
+}
 
 std::string to_string(const Instruction& instruction) {
   const std::string& op = instruction.op;

@@ -7,6 +7,8 @@
 
 namespace shapevm::bytecode {
 
+/// A name as it is, or a literal, which is cut short if it is long.
+std::string operand_text(const Operand& operand);
 /// Such as "float32[batch, 12, ?]". A hinted name is "~batch", and a free rank "[...]".
 std::string type_text(const Input& input);
 /// Such as "main(x: float32[batch, 4], reps: int64[...] = twice) -> (y)".

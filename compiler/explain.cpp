@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "bytecode/disassemble.hpp"
 #include "compiler/explain_origins.hpp"
 #include "compiler/graph_builder.hpp"
 #include "core/text.hpp"
@@ -33,8 +34,7 @@ std::string operand_name(const vm::Executable& executable, const vm::Instruction
   const bytecode::Instruction& written = function.code[instruction.origin.position];
   if (index >= instruction.args.size()) return written.outs[index - instruction.args.size()];
   if (index >= written.args.size()) return "";
-  if (written.args[index].kind == bytecode::Operand::Kind::name) return written.args[index].name;
-  return cat({"operand ", index});
+  return bytecode::operand_text(written.args[index]);
 }
 
 /// One entry for each operand of the incident, with no clashes yet.

@@ -2,9 +2,10 @@
 #include "compiler/explain_origins.hpp"
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 
-#include "bytecode/dim_node.hpp"
+#include "bytecode/dim_polynomial.hpp"
 #include "core/text.hpp"
 
 namespace shapevm::compiler {
@@ -66,7 +67,7 @@ class Tracer {
   bool fill(std::size_t operand, Clash& clash) {
     const std::optional<Dim> dim = operand < facts_.size() ? find(facts_[operand], clash) : std::nullopt;
     if (!dim) return false;
-    const Dim source = resolved(pool_, *dim);
+    const Dim source = without_quotients(resolved(pool_, *dim));
     if (pool_.sample(source).value_or(clash.value) != clash.value) return false;
     const std::vector<std::uint32_t> symbols = symbols_of(source);
     clash.inputs.clear();
@@ -119,6 +120,37 @@ class Tracer {
       // Too many to be sizes.
     }
     return std::nullopt;
+  }
+
+  /// A reshape that infers a size from another input's batch gives `batch * total // batch`, where each `batch` is an
+  /// axis of its own. If equal axes of one name cancel, the inputs that only lent theirs are not to blame.
+  Dim without_quotients(Dim dim) {
+    const std::vector<std::uint32_t> symbols = symbols_of(dim);
+    const std::vector<SymbolOrigin>& origins = store_.origins();
+    std::unordered_map<std::uint32_t, int> symbols_per_input;
+    for (const std::uint32_t symbol : symbols) symbols_per_input[origins[symbol].input] += origins[symbol].is_input();
+
+    std::map<std::pair<std::string, std::int64_t>, const DimNode*> kept;
+    const auto entry_for = [&](const DimNode& node) {
+      const bool is_axis = node.kind == DimKind::symbol && origins[node.constant].kind == Kind::input_axis;
+      return is_axis && node.sample ? &kept[{node.pool->symbol_names[node.constant], *node.sample}] : nullptr;
+    };
+    const auto weight = [&](const DimNode* node) { return symbols_per_input[origins[node->constant].input]; };
+    rewritten(dim, [&](const DimNode& node, const Dims&) {
+      const DimNode** entry = entry_for(node);
+      if (entry != nullptr && (*entry == nullptr || weight(&node) > weight(*entry))) *entry = &node;
+      return Dim(&node);
+    });
+    bool has_cancelled = false;
+    const Dim merged = rewritten(dim, [&](const DimNode& node, const Dims& args) {
+      if (const DimNode** entry = entry_for(node)) return Dim(*entry);
+      const bool divides = node.kind == DimKind::floor_div && pool_.sample(args[1]).value_or(0) != 0;
+      const std::optional<Polynomial> quotient =
+          divides ? divide(Polynomial(args[0]), Polynomial(args[1])) : std::nullopt;
+      has_cancelled = has_cancelled || quotient;
+      return quotient ? quotient->to_dim() : with_args(node, args);
+    });
+    return has_cancelled ? merged : dim;
   }
 
   /// Such as "past + seq = 12, where past is input 'cache' axis 2 and seq is input 'ids' axis 1".

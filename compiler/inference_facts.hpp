@@ -86,6 +86,8 @@ class FactStore {
   const Fact* opaque(DType dtype, Dims shape, vm::Site site);
   /// A result of the graph. If a kernel computes its elements and a rule may read them, they become new symbols.
   const Fact* result(ops::Value value, vm::Site site);
+  /// The result of an operator whose first operand has no known rank, if its shape does not need that. Otherwise null.
+  const Fact* result_without_rank(const vm::Instruction& instruction, const Facts& operands, vm::Site site);
   /// The result of a `direct` instruction.
   const Fact* sequence_result(const vm::Instruction& instruction, const Facts& operands, vm::Site site);
 

@@ -303,6 +303,8 @@ class Flow::Walker {
         for (const ops::Value value : graph.apply(executable_, instruction, pc(), std::move(args))) {
           results.push_back(store_.result(value, stack_.back()));
         }
+      } else if (instruction.opcode == Opcode::apply) {
+        results = {store_.result_without_rank(instruction, frame.operands, stack_.back())};
       }
     } catch (const Undecided&) {
     } catch (const Error&) {

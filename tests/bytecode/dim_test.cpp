@@ -71,6 +71,9 @@ TEST_CASE("expressions take their simplest form") {
                          {"broadcast(a, a)", "a"},
                          {"broadcast(broadcast(a, b), b)", "broadcast(a, b)"},
                          {"broadcast(0, 1)", "0"},
+                         {"broadcast(s, min(s, 64))", "s"},
+                         {"broadcastable(s, min(s, 64))", "s == min(s, 64)"},
+                         {"2 * (s // 2) <= s and s >= 2 * ceil_div(s, 2) - 1", "1"},
                          {"broadcastable(a + 2, 3)", "a == 1"}});
   CHECK((exact_div(algebra("b * s * 32"), algebra("b * s")) == 32));
   CHECK((exact_div(algebra("b * (p + s) * 32"), algebra("8 * (p + s)")) == algebra("4 * b")));

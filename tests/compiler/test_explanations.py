@@ -63,6 +63,18 @@ def test_a_derived_size_is_an_expression_over_inputs(optimize: bool) -> None:
     assert (clash.value, clash.inputs) == (12, ("cache", "new"))
 
 
+def test_an_input_that_only_lent_its_batch_size_is_not_blamed(optimize: bool) -> None:
+    inputs = [declare("ids", shape=["batch"]), declare("mask", shape=["batch", "total"]), declare("z")]
+    code = [
+        op("shape", ["ids"], "size"),
+        op("concat", ["size", [-1]], "target"),
+        op("reshape", ["mask", "target"], "t"),
+        op("add", ["t", "z"]),
+    ]
+    error = failure(program(inputs, code), optimize, ids=zeros(2), mask=zeros(2, 6), z=zeros(7))
+    assert origins(error)["t"] == ["input 'mask' axis 1"]
+
+
 def test_a_size_can_come_from_the_value_of_an_input(optimize: bool) -> None:
     inputs = [declare("x", shape=["n"]), declare("reps", "int64"), declare("z")]
     code = [op("add", ["reps", 1], "more"), op("tile", ["x", "more"], "t"), op("add", ["t", "z"])]

@@ -81,6 +81,11 @@ def test_a_size_that_depends_on_data_keeps_the_rank(optimize: bool) -> None:
     assert shape_of(program([X], [op("nonzero", ["x"])]), optimize, x=(5, 4)) == (2, None)
 
 
+def test_a_reshape_gives_a_rank_to_a_tensor_without_one(optimize: bool) -> None:
+    source = program([declare("x")], [op("reshape", ["x", [-1, 4]], "t"), op("transpose", ["t"])])
+    assert shape_of(source, optimize) == (4, None)
+
+
 def test_branches_keep_what_their_arms_agree_on(optimize: bool) -> None:
     doubled = op("concat", ["x", "x"], axis=1)
     source = program([X, FLAG], branch("flag", [doubled], [op("neg", ["x"])]))

@@ -1,4 +1,5 @@
-// The shapes that the operators on sequences give. Their checks are left to the run.
+// The shapes of results that the graph cannot give: of operators on sequences, and on tensors of unknown rank. Their
+// checks are left to the run.
 #include "compiler/inference_facts.hpp"
 #include "core/limits.hpp"
 
@@ -14,6 +15,22 @@ std::optional<std::ptrdiff_t> axis_of(const vm::Instruction& instruction, std::s
 }
 
 }  // namespace
+
+const Fact* FactStore::result_without_rank(const vm::Instruction& instruction, const Facts& operands, vm::Site site) {
+  const std::string& name = instruction.op->name;
+  if (name == "size") return opaque(DType::int64, {}, site);
+  if (name == "shape") return opaque(DType::int64, {any_size}, site);
+  if (name != "reshape" && name != "broadcast_to") return nullptr;
+  const ops::Value target = operands[1] != nullptr ? operands[1]->value : nullptr;
+  if (target == nullptr || target->shape.size() != 1) return nullptr;
+  const Dim rank = pool_.simplify(target->shape[0]);
+  if (!rank.is_constant() || rank.value() > limits::rank) return nullptr;
+  Dims shape = graph_->known_values(target).value_or(Dims(static_cast<std::size_t>(rank.value()), any_size));
+  // Smaller numbers may stand for other sizes.
+  const std::int64_t least = instruction.attrs["copy_zeros"].flag() ? 1 : 0;
+  for (Dim& size : shape) size = range_of(size).lowest >= least ? size : any_size;
+  return opaque(instruction.out_types[0].dtype, std::move(shape), site);
+}
 
 const Fact* FactStore::sequence_result(const vm::Instruction& instruction, const Facts& operands, vm::Site site) {
   const std::string& name = instruction.op->name;
