@@ -37,10 +37,6 @@ Values emit_many(std::string_view op, Arguments args, std::size_t output_count, 
 
 Value emit(std::string_view op, Arguments args, Settings settings) { return emit_many(op, args, 1, settings)[0]; }
 
-void update(Value target, std::string_view op, Argument other) {
-  emit(*target.code, op, Arguments{target, other}, {}, 1, {target});
-}
-
 Value operator+(Argument a, Argument b) { return emit("add", {a, b}); }
 Value operator-(Argument a, Argument b) { return emit("sub", {a, b}); }
 Value operator*(Argument a, Argument b) { return emit("mul", {a, b}); }

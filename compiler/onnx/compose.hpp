@@ -28,8 +28,6 @@ Values emit(Code& code, std::string_view op, std::span<const Argument> args, Set
 /// These take the code from the arguments, of which at least one is a value.
 Values emit_many(std::string_view op, Arguments args, std::size_t output_count, Settings settings = {});
 Value emit(std::string_view op, Arguments args, Settings settings = {});
-/// Writes the result to `target`, which is also the first operand.
-void update(Value target, std::string_view op, Argument other);
 
 // C++ leaves the order of operands open, so the order of independent instructions may vary between compilers.
 Value operator+(Argument a, Argument b);

@@ -17,13 +17,13 @@ class Loop {
   Value index() const { return index_; }
   /// The state at the start of a trip and, once the loop is closed, after the last one.
   const Values& state() const { return state_; }
-  /// For each of `items`, a sequence that gets its value on every trip.
-  Values collect(const Values& items);
-  /// `condition` says whether another trip follows, and may be omitted.
-  void close(Values next_state, Value condition = {});
+  /// `condition` says whether another trip follows, and may be omitted. Gives, for each of `items`, a sequence of its
+  /// values on all trips.
+  Values close(Values next_state, Value condition, const Values& items);
 
  private:
-  void test(Value condition);
+  Value continues(Value index, Value condition) const;
+  Values collect(const Values& items);
 
   Code& code_;
   Value trips_, index_;

@@ -60,8 +60,8 @@ Results convert_loop(const Use& use) {
   arguments.insert(arguments.end(), loop.state().begin(), loop.state().end());
   const Values outputs = use.run(body, arguments);
   const auto next = outputs.begin() + 1;
-  const Values lists = loop.collect({next + carried, outputs.end()});
-  loop.close({next, next + carried}, outputs[0] == holds ? Value() : outputs[0]);
+  const Values lists =
+      loop.close({next, next + carried}, outputs[0] == holds ? Value() : outputs[0], {next + carried, outputs.end()});
 
   Values results = loop.state();
   for (const Value list : lists) results.push_back(stack_trips(list, body.outputs[1 + results.size()]));
@@ -97,8 +97,8 @@ Results convert_scan(const Use& use) {
     arguments.push_back(take(inputs[carried + i], at, scan_setting(use, "scan_input_axes", i)));
   }
   const Values outputs = use.run(body, arguments);
-  const Values lists = loop.collect({outputs.begin() + carried, outputs.end()});
-  loop.close({outputs.begin(), outputs.begin() + carried});
+  const Values lists =
+      loop.close({outputs.begin(), outputs.begin() + carried}, {}, {outputs.begin() + carried, outputs.end()});
 
   Values results = loop.state();
   for (std::size_t i = 0; i < lists.size(); ++i) {

@@ -5,6 +5,7 @@
 #include "compiler/onnx/converter.hpp"
 #include "compiler/onnx/converters/activations.hpp"
 #include "compiler/onnx/loop.hpp"
+#include "core/object.hpp"
 #include "core/text.hpp"
 
 namespace shapevm::compiler::onnx {
@@ -65,6 +66,14 @@ std::vector<Activation> read_activations(const Use& use, std::initializer_list<s
 
 Value project(Value x, Value weights) { return emit("matmul", {x, weights}, {{"transpose_b", true}}); }
 
+/// `x[index]`. Part of a constant is a constant itself, which a matmul inside the loop can pack at load.
+Value part(Value x, std::int64_t index) {
+  const Tensor whole = x.constant();
+  if (!whole || whole.shape().empty() || index >= whole.shape()[0]) return take(x, index);
+  const char* data = static_cast<const char*>(whole.data()) + whole.bytes() / whole.shape()[0] * index;
+  return x.code->add_constant(make_view(whole, whole.dtype(), whole.shape().subspan(1), data));
+}
+
 Values split_gates(Value x, std::size_t count, int axis = -1) {
   return emit_many("split", {x}, count, {{"axis", axis}});
 }
@@ -81,7 +90,7 @@ class Cell {
   Value input_bias() const { return biases_.empty() ? Value() : biases_[0] + biases_[1]; }
 
   /// This direction's part of an input that has one for each.
-  Value parameter(std::size_t index) const { return widen(take(use_.input(index), direction_)); }
+  Value parameter(std::size_t index) const { return widen(part(use_.input(index), direction_)); }
 
  protected:
   Value gate(std::size_t activation, Value x) const {
@@ -108,29 +117,26 @@ class GatedCell : public Cell {
   static constexpr std::size_t states = 1;
 
   GatedCell(const Use& use, std::int64_t direction, const Activation* activations)
-      : Cell(use, direction, activations), resets_late_(use.flag("linear_before_reset")) {
-    if (resets_late_) return;
-    const Value gates = size_of(recurrence_, 1) * 2;
-    candidate_weights_ = slice(recurrence_, 0, gates, to_end);
-    recurrence_ = slice(recurrence_, 0, 0, gates);
-  }
+      : Cell(use, direction, activations), resets_late_(use.flag("linear_before_reset")) {}
 
   Value input_bias() const { return resets_late_ && !biases_.empty() ? biases_[0] : Cell::input_bias(); }
 
   Values step(Value input, const Values& state) const {
     const Value hidden = state[0];
-    Value projected = project(hidden, recurrence_);
+    // Unless the reset comes late, the candidate's weights wait for it.
+    const Value gate_rows = resets_late_ ? Value() : size_of(recurrence_, 1) * 2;
+    Value projected = project(hidden, resets_late_ ? recurrence_ : slice(recurrence_, 0, 0, gate_rows));
     if (resets_late_ && !biases_.empty()) projected = projected + biases_[1];
     const Values from_input = split_gates(input, 3), from_hidden = split_gates(projected, resets_late_ ? 3 : 2);
     const Value keep = gate(0, from_input[0] + from_hidden[0]), reset = gate(0, from_input[1] + from_hidden[1]);
-    const Value recalled = resets_late_ ? reset * from_hidden[2] : project(reset * hidden, candidate_weights_);
+    const Value recalled =
+        resets_late_ ? reset * from_hidden[2] : project(reset * hidden, slice(recurrence_, 0, gate_rows, to_end));
     const Value candidate = gate(1, from_input[2] + recalled);
     return {(hidden - candidate) * keep + candidate};
   }
 
  private:
   bool resets_late_;
-  Value candidate_weights_;
 };
 
 class MemoryCell : public Cell {
@@ -185,15 +191,14 @@ Values run_direction(const Use& use, Value x, std::int64_t direction, bool is_re
     if (use.wants_output(0)) output = where(is_inside, output, zero);
     for (std::size_t i = 0; i < next.size(); ++i) next[i] = where(is_inside, next[i], loop.state()[i]);
   }
-  const Values lists = loop.collect(use.wants_output(0) ? Values{output} : Values{});
-  loop.close(next);
+  const Values lists = loop.close(next, {}, use.wants_output(0) ? Values{output} : Values{});
 
   Values results(1);
   if (use.wants_output(0)) {
-    // The reshape tells the compiler the sizes that a sequence hides.
-    const Value stacked =
-        emit("sequence_stack", {lists[0], use.code.add_constant(Tensor::zeros(x.dtype(), Integers{0}))});
-    results[0] = reshape(stacked, concat({extent_of(x, 0), state_shape}));
+    // The reshape tells the compiler how many items the sequence has.
+    const Value shape = concat({extent_of(x, 0), state_shape});
+    const Value none = emit("broadcast_to", {zero, concat({Integers{0}, state_shape})});
+    results[0] = reshape(emit("sequence_stack", {lists[0], none}), shape);
     if (is_reverse) results[0] = reverse(results[0], 0);
   }
   results.insert(results.end(), loop.state().begin(), loop.state().end());
