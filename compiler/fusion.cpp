@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <list>
 #include <unordered_map>
 
 namespace shapevm::compiler {
@@ -32,8 +33,8 @@ class Group {
 
   /// A loop that writes `source` to `output`. If `source` is the output's own node, the loop computes it.
   Task grow(const Edge& source, Access output) {
-    output_ = output.node;
-    space_ = output.layout.shape;
+    output_ = std::move(output);
+    space_ = output_.layout.shape;
     reach(source, simplified(pool_, source.layout), {});
     while (!frontier_.empty()) {
       const auto by_id = [](const Member* a, const Member* b) { return a->node->id < b->node->id; };
@@ -43,7 +44,7 @@ class Group {
       order_.push_back(&member);
       if (!absorb(member) && !scalar_bits(member)) ++loads_;
     }
-    return task(std::move(output));
+    return task();
   }
 
  private:
@@ -121,13 +122,52 @@ class Group {
     return space_.back() == rows.back();
   }
 
+  /// How the loop would walk the member's arguments. Empty if strides cannot express that.
+  std::vector<Layout> argument_layouts(const Member& member) {
+    std::vector<Layout> layouts;
+    for (const Edge* arg : member.node->args) {
+      std::optional<Layout> layout = simplified(pool_, arg->layout);
+      for (const ViewStep* step : *member.chain) {
+        layout = viewed(pool_, *layout, *step);
+        if (!layout) return {};
+      }
+      layouts.push_back(std::move(*layout));
+    }
+    return layouts;
+  }
+
+  /// Where a reshape has merged axes that the member's arguments need apart, the loop takes on the member's axes.
+  bool take_space_of(Member& member) {
+    const Dims shape = simplified(pool_, member.node->shape);
+    if (shape.empty() || space_.empty() || output_.layout.shape != space_ || !is_whole(pool_, member.layout, shape) ||
+        (reduces_ && shape.back() != space_.back())) {
+      return false;
+    }
+    std::vector<Layout*> layouts{&output_.layout};
+    for (Member& other : members_) layouts.push_back(&other.layout);
+    std::vector<Layout> restated;
+    for (const Layout* layout : layouts) {
+      std::optional<Layout> next = reshaped(pool_, *layout, shape);
+      if (!next) return false;
+      restated.push_back(std::move(*next));
+    }
+    for (std::size_t i = 0; i < layouts.size(); ++i) *layouts[i] = std::move(restated[i]);
+    const ViewStep* step = &respacings_.emplace_back(ViewStep{nullptr, 1, true, shape});
+    for (Member* other : frontier_) {
+      if (other->chain) other->chain->push_back(step);
+    }
+    member.chain->clear();
+    space_ = shape;
+    return true;
+  }
+
   bool absorb(Member& member) {
     const Node& node = *member.node;
     if (node.kind != Node::Kind::map && node.kind != Node::Kind::copy && node.kind != Node::Kind::reduce) return false;
     const bool repeated = node.kind == Node::Kind::map && is_repeated(member);
-    if (&node != output_) {
+    if (&node != output_.node) {
       // What can be folded is computed at load, and not in a loop that runs at every call.
-      if (member.readers != usages_[&node].readers || !member.chain || (node.foldable && !output_->foldable))
+      if (member.readers != usages_[&node].readers || !member.chain || (node.foldable && !output_.node->foldable))
         return false;
       if (!has_room(node) || (repeated && (!is_cheap(node.primitive) || repeats_ == most_repeated_terms))) return false;
     }
@@ -136,15 +176,9 @@ class Group {
       reduces_ = true;
       member.chain->clear();
     }
-    std::vector<Layout> layouts;
-    for (const Edge* arg : node.args) {
-      std::optional<Layout> layout = simplified(pool_, arg->layout);
-      for (const ViewStep* step : *member.chain) {
-        layout = viewed(pool_, *layout, *step);
-        if (!layout) return false;
-      }
-      layouts.push_back(std::move(*layout));
-    }
+    std::vector<Layout> layouts = argument_layouts(member);
+    if (layouts.empty() && take_space_of(member)) layouts = argument_layouts(member);
+    if (layouts.empty()) return false;
     for (std::size_t i = 0; i < layouts.size(); ++i) {
       member.args.push_back(reach(*node.args[i], std::move(layouts[i]), *member.chain));
     }
@@ -153,11 +187,11 @@ class Group {
     return true;
   }
 
-  Task task(Access output) {
+  Task task() {
     Task task;
-    output.layout.shape = space_;
-    task.sources.push_back(output.node->pc);
-    task.outputs.push_back(std::move(output));
+    output_.layout.shape = space_;
+    task.sources.push_back(output_.node->pc);
+    task.outputs.push_back(std::move(output_));
     std::vector<Term>& terms = task.body.formula.terms;
     for (std::size_t i = order_.size(); i-- > 0;) {
       Member& member = *order_[i];
@@ -190,8 +224,9 @@ class Group {
   DimPool& pool_;
   Usages& usages_;
   const bool inline_scalars_;
-  const Node* output_ = nullptr;
+  Access output_;
   Dims space_;
+  std::list<ViewStep> respacings_;
   std::deque<Member> members_;
   std::vector<Member*> frontier_;
   std::vector<Member*> order_;  ///< Readers before what they read.

@@ -65,10 +65,7 @@ class KernelFusion {
     return layout.has_value();
   }
 
-  bool reads_whole(const Access& access) {
-    return access.layout.offset == 0 && is_dense(pool_, access.layout) &&
-           pool_.simplify(product(access.layout.shape)) == pool_.simplify(product(access.node->shape));
-  }
+  bool reads_whole(const Access& access) { return is_whole(pool_, access.layout, access.node->shape); }
 
   /// The loop is restated over the kernel's own result, so a transpose after a product becomes its output's strides.
   bool join_epilogue(Task& loop, std::size_t index) {
@@ -97,6 +94,20 @@ class KernelFusion {
     return true;
   }
 
+  /// Gives every operand of an attention task the batch axes of `shape`, or leaves the task as it is.
+  bool rebatch(Task& task, const Dims& shape) {
+    Task changed = task;
+    for (std::vector<Access>* accesses : {&changed.inputs, &changed.scores.loads, &changed.outputs}) {
+      for (Access& access : *accesses) {
+        Dims wanted = shape;
+        std::copy(access.layout.shape.end() - 2, access.layout.shape.end(), wanted.end() - 2);
+        if (!reshape(access, wanted)) return false;
+      }
+    }
+    task = std::move(changed);
+    return true;
+  }
+
   /// Joins a product, the row-wise loop on its result, and the product that `second` takes of that.
   void join_attention(Task& second) {
     const Task* rows = private_producer(second.inputs[0]);
@@ -118,13 +129,9 @@ class KernelFusion {
       task.kind = Task::Kind::attention;
       task.inputs = {first->inputs[0], first->inputs[1], second.inputs[1]};
       task.scores = after_kernel(rows->body, index);
-      const auto rebatch = [&](Access& access) {
-        Dims wanted = shape;
-        std::copy(access.layout.shape.end() - 2, access.layout.shape.end(), wanted.end() - 2);
-        return reshape(access, wanted);
-      };
-      if (!rebatch(task.inputs[0]) || !rebatch(task.inputs[1]) ||
-          !std::all_of(task.scores.loads.begin(), task.scores.loads.end(), rebatch)) {
+      // Reshapes may lie between the three, and any one's batch axes may be those that all operands can take.
+      if (!rebatch(task, shape) && !rebatch(task, rows->outputs[0].layout.shape) &&
+          !rebatch(task, first->outputs[0].layout.shape)) {
         return;
       }
       for (const Task* part : {first, rows}) {

@@ -1,6 +1,7 @@
 // The graph's checks, and the assumptions that make a variant.
 #include <algorithm>
 
+#include "bytecode/dim_node.hpp"
 #include "compiler/graph_builder.hpp"
 
 namespace shapevm::compiler {
@@ -24,7 +25,7 @@ void GraphBuilder::require(Dim condition, std::string_view message, const Dims& 
   condition = pool_.simplify(condition);
   const std::optional<std::int64_t> holds = evaluate(condition);
   // With no value, an expression has either overflowed or met a symbol that has no sample.
-  if (holds ? *holds != 0 : !options_.sampled && !symbols_of(condition).empty()) {
+  if (holds ? *holds != 0 : !options_.sampled && condition != overflowed()) {
     record(condition, false);
     return;
   }
@@ -46,7 +47,7 @@ void GraphBuilder::require(Dim condition, std::string_view message, const Dims& 
 bool GraphBuilder::expect(Dim condition) {
   condition = pool_.simplify(condition);
   const std::optional<std::int64_t> holds = evaluate(condition);
-  if (holds ? *holds == 0 : options_.sampled || symbols_of(condition).empty()) return false;
+  if (holds ? *holds == 0 : options_.sampled || condition == overflowed()) return false;
   if (options_.speculate) record(condition, true);
   return true;
 }

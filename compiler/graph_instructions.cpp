@@ -84,7 +84,8 @@ void GraphBuilder::check_result(Value result, const Values& args) {
     throw CheckFailed{ErrorCode::limit, cat({"rank ", rank_of(result), " is above the limit of ", limits::rank})};
   }
   const auto covers = [&](Value arg) {
-    return arg != nullptr && size_of(arg->dtype) >= size_of(result->dtype) && arg->shape == result->shape;
+    return arg != nullptr && size_of(arg->dtype) >= size_of(result->dtype) &&
+           std::is_permutation(arg->shape.begin(), arg->shape.end(), result->shape.begin(), result->shape.end());
   };
   if (std::any_of(args.begin(), args.end(), covers)) return;
   // As for a Tensor, a size of 0 counts as 1, so that no stride overflows either.

@@ -54,6 +54,12 @@ Node& GraphBuilder::add_node(Node::Kind kind, DType dtype, Dims shape, const Val
 }
 
 Value GraphBuilder::whole(const Node& node) {
+  // Working out strides is most of the cost of a node, and an argument often has the same ones.
+  for (const Edge* arg : node.args) {
+    if (arg->view == nullptr && arg->shape == node.shape) {
+      return &edges_.emplace_back(Edge{{node.dtype, node.shape}, &node, nullptr, arg->layout});
+    }
+  }
   return &edges_.emplace_back(Edge{{node.dtype, node.shape}, &node, nullptr, Layout::dense(node.shape)});
 }
 

@@ -29,8 +29,7 @@ Value GraphBuilder::with_step(Value x, ViewStep step, Layout layout) {
   step.previous = edge->view;
   if (step.is_reshape && step.previous != nullptr && step.previous->is_reshape) step.previous = step.previous->previous;
   // Views that together only regroup the axes of the whole node are one reshape.
-  if (step.previous != nullptr && layout.offset == 0 && is_dense(pool_, layout) &&
-      pool_.simplify(product(layout.shape)) == pool_.simplify(product(edge->node->shape))) {
+  if (step.previous != nullptr && is_whole(pool_, layout, edge->node->shape)) {
     step = {nullptr, 1, true, layout.shape, {}, {}};
   }
   step.depth = step.previous != nullptr ? step.previous->depth + 1 : 1;

@@ -62,6 +62,11 @@ bool is_dense(DimPool& pool, const Layout& layout) {
   return runs.empty() || (runs.size() == 1 && runs[0].stride == 1);
 }
 
+bool is_whole(DimPool& pool, const Layout& layout, const Dims& stored) {
+  return layout.offset == 0 && is_dense(pool, layout) &&
+         (layout.shape == stored || pool.simplify(product(layout.shape)) == pool.simplify(product(stored)));
+}
+
 std::optional<Layout> reshaped(DimPool& pool, const Layout& layout, const Dims& shape) {
   Layout result{layout.offset, simplified(pool, shape), Dims(shape.size())};
   if (result.shape == layout.shape) return layout;

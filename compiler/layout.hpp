@@ -40,6 +40,8 @@ std::vector<std::int64_t> numbers_of(const Dims& dims);
 
 /// Row-major with no gaps, from any offset.
 bool is_dense(DimPool& pool, const Layout& layout);
+/// Whether it walks all of a dense tensor of this shape, in order.
+bool is_whole(DimPool& pool, const Layout& layout, const Dims& stored);
 /// The same elements in row-major order under another shape, if strides can express that.
 std::optional<Layout> reshaped(DimPool& pool, const Layout& layout, const Dims& shape);
 std::optional<Layout> viewed(DimPool& pool, const Layout& layout, const ViewStep& step);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bytecode/dim_node.hpp"
 #include "compiler/fold.hpp"
 #include "core/text.hpp"
 #include "jit/shape_function.hpp"
@@ -67,7 +68,8 @@ class Lowering {
  private:
   struct Place {
     Buffer buffer;
-    Dim offset;  ///< In bytes.
+    Dim offset;                ///< In bytes.
+    std::size_t lifetime = 0;  ///< In the arena, which of its buffers.
   };
 
   Dim count_of(const Dims& shape) { return pool_.simplify(product(shape)); }
@@ -86,8 +88,7 @@ class Lowering {
       const Node* node = edge_of(binding.value)->node;
       // A part of an intermediate is copied, so that the rest of it need not outlive the region.
       const bool outlives = node->kind == Node::Kind::input || node->kind == Node::Kind::constant;
-      if (!outlives && (!node->values.empty() || edge_of(binding.value)->layout.offset != 0 ||
-                        count_of(binding.value->shape) != count_of(node->shape))) {
+      if (!outlives && (!node->values.empty() || !is_whole(pool_, edge_of(binding.value)->layout, node->shape))) {
         binding.value = trace_.graph.copy(binding.value);
       }
       if (!elements_of(binding.value)) nodes.push_back(edge_of(binding.value)->node);
@@ -176,9 +177,14 @@ class Lowering {
       }
     }
     const MemoryPlan plan = plan_memory(pool_, buffers);
-    for (const auto& [node, buffer] : buffer_of) places_[node] = {{Buffer::Kind::arena}, plan.offsets[buffer]};
+    for (const auto& [node, buffer] : buffer_of) places_[node] = {{Buffer::Kind::arena}, plan.offsets[buffer], buffer};
     region_->arena_bytes_slot = slots_.add(plan.bytes);
-    if (describe_ && !buffers.empty()) region_->notes.push_back(cat({"arena of ", to_string(plan.bytes), " bytes"}));
+    for (std::size_t i = 0; describe_ && i < buffers.size(); ++i) {
+      std::vector<std::string> below;
+      for (const std::size_t other : plan.below[i]) below.push_back(cat({"#", other}));
+      region_->notes.push_back(cat({"arena #", i, ": ", to_string(buffers[i].bytes), " bytes ",
+                                    below.empty() ? "at the start" : "after ", join(below)}));
+    }
     return buffers;
   }
 
@@ -190,7 +196,7 @@ class Lowering {
           trace_.request.executable.functions[trace_.request.start.function].register_names;
       parts.push_back(
           cat({output.node->dtype, to_string(simplified(pool_, output.node->shape)),
-               place.buffer.kind == Buffer::Kind::arena ? " at arena + " + to_string(place.offset)
+               place.buffer.kind == Buffer::Kind::arena ? cat({" in arena #", place.lifetime})
                                                         : " in " + names[region_->results[place.buffer.index].reg]}));
     }
     return join(parts);
@@ -247,10 +253,16 @@ class Lowering {
   void add_shape_function() {
     Dims conditions;
     std::vector<std::string> notes;
+    int overflow_checks = 0;
     for (const Check& check : trace_.graph.checks()) {
       conditions.push_back(check.condition);
-      if (describe_) notes.push_back((check.is_assumption ? "assume " : "check ") + to_string(check.condition));
+      if (is_kind(check.condition, DimKind::computable)) {
+        ++overflow_checks;
+      } else if (describe_) {
+        notes.push_back((check.is_assumption ? "assume " : "check ") + to_string(check.condition));
+      }
     }
+    if (describe_ && overflow_checks > 0) notes.push_back(cat({"check ", overflow_checks, " sizes for overflow"}));
     region_->notes.insert(region_->notes.begin(), notes.begin(), notes.end());
     region_->inputs = trace_.inputs;
     region_->shape_program = make_shape_program(trace_.sources, conditions, slots_.values());

@@ -89,8 +89,7 @@ MemoryPlan plan_memory(DimPool& pool, const std::vector<Lifetime>& buffers) {
   std::vector<std::size_t> heights(buffers.size());
   for (std::size_t height = 0; height < order.size(); ++height) heights[order[height]] = height;
 
-  const Neighbours below = buffers_below(buffers, heights);
-  MemoryPlan plan{Dims(buffers.size()), 0};
+  MemoryPlan plan{Dims(buffers.size()), 0, buffers_below(buffers, heights)};
   Dims ends(buffers.size());
   std::vector<char> is_covered(buffers.size());
   const auto highest_end = [&](const std::vector<std::size_t>& candidates) {
@@ -104,7 +103,7 @@ MemoryPlan plan_memory(DimPool& pool, const std::vector<Lifetime>& buffers) {
     return highest;
   };
   for (const std::size_t i : order) {
-    plan.offsets[i] = highest_end(below[i]);
+    plan.offsets[i] = highest_end(plan.below[i]);
     ends[i] = plan.offsets[i] + buffers[i].bytes;
   }
   std::erase_if(order, [&](std::size_t i) { return is_covered[i] != 0; });

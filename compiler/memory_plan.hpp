@@ -17,6 +17,8 @@ struct Lifetime {
 struct MemoryPlan {
   Dims offsets;
   Dim bytes;
+  /// For each buffer, those whose highest end is its offset.
+  std::vector<std::vector<std::size_t>> below;
 };
 
 /// Typical sizes decide which buffer lies above which. Each offset is then the end of the highest buffer below it, so

@@ -146,10 +146,19 @@ ops::Value Trace::read(std::uint32_t pc, std::size_t index, vm::Operand operand)
     declared = {input->dtype, Dims(input->shape->size(), unpredicted)};
     prediction = &declared;
   }
-  return loaded_[reg] = add_input(reg, prediction);
+  return loaded_[reg] = add_input(reg, prediction, input);
 }
 
-ops::Value Trace::add_input(std::uint32_t reg, const Prediction* prediction) {
+/// The name that the program gives the size, the first time that it is met.
+std::string Trace::axis_name(const std::string& reg, const bytecode::Input* declaration, std::uint32_t axis) {
+  if (declaration != nullptr && declaration->shape && axis < declaration->shape->size()) {
+    const std::string& symbol = (*declaration->shape)[axis].symbol;
+    if (!symbol.empty() && names_.insert(symbol).second) return symbol;
+  }
+  return cat({reg, ".shape[", axis, "]"});
+}
+
+ops::Value Trace::add_input(std::uint32_t reg, const Prediction* prediction, const bytecode::Input* declaration) {
   const std::string& name = function_.register_names[reg];
   const Tensor* sample = request.registers ? &(*request.registers)[reg] : nullptr;
   if (sample == nullptr && prediction == nullptr) throw Undecided{};
@@ -168,7 +177,7 @@ ops::Value Trace::add_input(std::uint32_t reg, const Prediction* prediction) {
   for (std::uint32_t axis = 0; axis < rank; ++axis) {
     sources.push_back({input, axis});
     const auto value = sample != nullptr ? std::optional(sample->shape()[axis]) : std::nullopt;
-    shape.push_back(pool.symbol(cat({name, ".shape[", axis, "]"}), {0}, value));
+    shape.push_back(pool.symbol(axis_name(name, declaration, axis), {0}, value));
     if (prediction == nullptr || prediction->shape.size() != rank) continue;
     const Dim expected = prediction->shape[axis];
     if (expected == unpredicted) continue;

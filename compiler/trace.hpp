@@ -81,9 +81,11 @@ class Trace {
   void release(const vm::Instruction& instruction);
   ops::Values arguments(std::uint32_t pc);
   ops::Value read(std::uint32_t pc, std::size_t index, vm::Operand operand);
-  ops::Value add_input(std::uint32_t reg, const Prediction* prediction);
+  ops::Value add_input(std::uint32_t reg, const Prediction* prediction, const bytecode::Input* declaration);
+  std::string axis_name(const std::string& reg, const bytecode::Input* declaration, std::uint32_t axis);
 
   const vm::Function& function_;
+  std::unordered_set<std::string> names_;
   std::unordered_map<std::uint32_t, ops::Value> loaded_;
   /// The first size here that the inference gave each of its expressions for.
   std::unordered_map<const DimNode*, Dim> predicted_;

@@ -99,6 +99,22 @@ def test_attention_with_scaled_operands_and_shared_heads_is_one_kernel():
     assert counted(code, {"q": q, "k": k, "v": v, "mask": mask}, want, shapes).kernel_calls == 1
 
 
+def test_attention_is_one_kernel_when_its_mask_and_its_softmax_see_different_axes():
+    q, k, v, mask = floats(6, 4, 8), floats(6, 5, 8), floats(6, 5, 8), floats(2, 1, 4, 5)
+    code = [
+        op("matmul", ["q", "k"], "scores", transpose_b=True),
+        op("reshape", ["scores", [2, 3, 4, 5]], "heads"),
+        op("add", ["heads", "mask"], "masked"),
+        op("flatten", ["masked"], "rows", axis=3),
+        op("softmax", ["rows"], "weights"),
+        op("reshape", ["weights", [6, 4, 5]], "weights"),
+        op("matmul", ["weights", "v"]),
+    ]
+    want = softmax(q @ k.swapaxes(1, 2) + np.repeat(mask[:, 0], 3, 0)) @ v
+    inputs = {"q": q, "k": k, "v": v, "mask": mask}
+    assert counted(code, inputs, want, {name: x.shape for name, x in inputs.items()}).kernel_calls == 1
+
+
 def test_shape_arithmetic_runs_no_kernel():
     x = floats(3, 4, 6)
     code = [
