@@ -30,6 +30,8 @@ constexpr int unroll = 4;
 
 x86::Mem field(std::size_t offset) { return x86::qword_ptr(args, static_cast<std::int32_t>(offset)); }
 
+using RowAction = std::function<void(int row, const x86::Mem& at)>;
+
 struct Tile {
   int rows;
   int vectors;
@@ -55,11 +57,11 @@ class TileWriter {
     const Label next_panel = e_.newLabel();
     const Label edge = e_.newLabel();
     const Label start_panel = e_.newLabel();
-    const Label mask_table = e_.newLabel();
+
     const Label two = e_.newLabel();
     const Label two_masked = e_.newLabel();
     const Label one_masked = e_.newLabel();
-    // AVX2's masked stores are slow on some CPUs, so a panel of one whole vector has tiles of its own.
+    // AVX2 has no masks that are fast on every CPU, so a panel of one whole vector has tiles of its own.
     const Label one = wide_ ? one_masked : e_.newLabel();
     tile_done_ = e_.newLabel();
     const Label next_tile = e_.newLabel();
@@ -107,18 +109,13 @@ class TileWriter {
     e_.lea(row_dispatch, x86::ptr(two_masked));
     e_.sub(counter, vector_bytes_);
     e_.bind(make_mask);
-    set_mask(mask_table);
+    set_mask();
     e_.jmp(start_panel);
 
     write_tiles(two, 2, false);
     write_tiles(two_masked, 2, true);
     write_tiles(one_masked, 1, true);
-    if (!wide_) {
-      write_tiles(one, 1, false);
-      e_.bind(mask_table);
-      e_.embedInt32(-1, 8);
-      e_.embedInt32(0, 8);
-    }
+    if (!wide_) write_tiles(one, 1, false);
   }
 
  private:
@@ -128,49 +125,26 @@ class TileWriter {
   x86::Vec sum(const Tile& tile, int set, int r, int v) const { return vec((set * tile.rows + r) * tile.vectors + v); }
   x86::Vec b_vector(int v) const { return vec(2 * max_rows_ + v); }
   x86::Vec a_vector() const { return vec(2 * max_rows_ + 2); }
-  /// Holds integer products and, on AVX2, the mask.
-  x86::Vec spare() const { return vec(2 * max_rows_ + 3); }
-  /// In the red zone, which a function that calls nothing may use.
-  static x86::Mem saved_mask() { return x86::ptr(x86::rsp, -32); }
+  x86::Vec product() const { return vec(2 * max_rows_ + 3); }
+  /// AVX2's stand-in for a mask. It is in the red zone, which a function that calls nothing may use.
+  static x86::Mem partial_bytes() { return x86::byte_ptr(x86::rsp, -1); }
 
-  /// Selects the first `counter` bytes of a vector. Masks have 4-byte lanes whatever the dtype.
-  void set_mask(const Label& table) {
-    if (wide_) {
-      e_.shr(counter, 2);
-      e_.mov(b_cursor, -1);
-      e_.bzhi(b_cursor, b_cursor, counter);
-      e_.kmovw(x86::k1, b_cursor.r32());
+  /// Selects the first `counter` bytes of a vector. A mask has 4-byte lanes whatever the dtype.
+  void set_mask() {
+    if (!wide_) {
+      e_.mov(partial_bytes(), counter.r8());
       return;
     }
-    e_.lea(b_cursor, x86::ptr(table, 32));
-    e_.sub(b_cursor, counter);
-    e_.vmovups(spare(), x86::ptr(b_cursor));
-    e_.vmovups(saved_mask(), spare());
+    e_.shr(counter, 2);
+    e_.mov(b_cursor, -1);
+    e_.bzhi(b_cursor, b_cursor, counter);
+    e_.kmovw(x86::k1, b_cursor.r32());
   }
 
-  x86::Vec avx2_mask() {
-    if (dtype_ == DType::int32) e_.vmovups(spare(), saved_mask());
-    return spare();
-  }
-
+  /// On AVX2 this reads a whole vector in any case.
   void load(const x86::Vec& to, const x86::Mem& from, bool masked) {
-    if (!masked) {
-      e_.vmovups(to, from);
-    } else if (wide_) {
-      e_.k(x86::k1).z().vmovups(to, from);
-    } else {
-      e_.vmaskmovps(to, avx2_mask(), from);
-    }
-  }
-
-  void store(const x86::Mem& to, const x86::Vec& from, bool masked) {
-    if (!masked) {
-      e_.vmovups(to, from);
-    } else if (wide_) {
-      e_.k(x86::k1).vmovups(to, from);
-    } else {
-      e_.vmaskmovps(to, avx2_mask(), from);
-    }
+    if (masked && wide_) e_.k(x86::k1).z();
+    e_.vmovups(to, from);
   }
 
   void broadcast(const x86::Vec& to, const x86::Mem& from) {
@@ -186,19 +160,26 @@ class TileWriter {
 
   void multiply_add(const x86::Vec& to, const x86::Vec& x, const x86::Vec& y) {
     if (dtype_ == DType::int32) {
-      e_.vpmulld(spare(), x, y);
-      add(to, spare());
+      e_.vpmulld(product(), x, y);
+      add(to, product());
     } else {
       e_.emit(element_ == 8 ? x86::Inst::kIdVfmadd231pd : x86::Inst::kIdVfmadd231ps, to, x, y);
     }
   }
 
-  /// Points `to` at the tile's first element in the matrix that `to` holds the start of.
-  void seek(const x86::Gp& to, const x86::Gp& stride, const x86::Gp& temporary) {
-    e_.mov(temporary, stride);
-    e_.imul(temporary, row);
-    e_.add(to, column);
-    e_.add(to, temporary);
+  /// Walks down the tile in the matrix whose start and row stride are the given fields.
+  void for_each_row(const Tile& tile, std::size_t start_field, std::size_t stride_field, const RowAction& action) {
+    const x86::Gp cursor = a_cursors[1];
+    const x86::Gp stride = a_cursors[2];
+    e_.mov(stride, field(stride_field));
+    e_.mov(cursor, stride);
+    e_.imul(cursor, row);
+    e_.add(cursor, field(start_field));
+    e_.add(cursor, column);
+    for (int r = 0; r < tile.rows; ++r) {
+      action(r, x86::ptr(cursor));
+      if (r + 1 < tile.rows) e_.add(cursor, stride);
+    }
   }
 
   /// Sets the cursors, and leaves in `counter` the rows to do now: the last two tiles share theirs evenly.
@@ -240,18 +221,11 @@ class TileWriter {
   }
 
   void prefetch_output(const Tile& tile) {
-    const x86::Gp cursor = a_cursors[1];
-    const x86::Gp stride = a_cursors[2];
-    e_.mov(cursor, field(offsetof(TileArgs, c)));
-    e_.mov(stride, field(offsetof(TileArgs, c_row)));
-    seek(cursor, stride, counter);
-    for (int r = 0; r < tile.rows; ++r) {
+    for_each_row(tile, offsetof(TileArgs, c), offsetof(TileArgs, c_row), [&](int /*row*/, const x86::Mem& at) {
       // The row's first line is likely there from the panel before.
-      for (int offset = tile.vectors * vector_bytes_ - 4; offset > 0; offset -= 64) {
-        e_.prefetcht0(x86::ptr(cursor, offset));
-      }
-      if (r + 1 < tile.rows) e_.add(cursor, stride);
-    }
+      for (int offset = tile.vectors * vector_bytes_ - 4; offset > 0; offset -= 64)
+        e_.prefetcht0(at.cloneAdjusted(offset));
+    });
   }
 
   void start_sums(const Tile& tile) {
@@ -325,31 +299,57 @@ class TileWriter {
       const int count = half * tile.rows * tile.vectors;
       for (int i = 0; i < count; ++i) add(vec(i), vec(count + i));
     }
-    const x86::Gp cursor = a_cursors[0];
-    const x86::Gp stride = a_cursors[1];
-    const Label added = e_.newLabel();
-    e_.mov(cursor, field(offsetof(TileArgs, addend)));
-    e_.test(cursor, cursor);
-    e_.jz(added);
-    e_.mov(stride, field(offsetof(TileArgs, addend_row)));
-    seek(cursor, stride, counter);
-    for (int r = 0; r < tile.rows; ++r) {
-      for (int v = 0; v < tile.vectors; ++v) {
-        load(b_vector(v), x86::ptr(cursor, v * vector_bytes_), tile.masks(v));
-        add(sum(tile, 0, r, v), b_vector(v));
-      }
-      if (r + 1 < tile.rows) e_.add(cursor, stride);
+    const int whole = tile.vectors - (tile.masked && !wide_ ? 1 : 0);
+    if (whole > 0) {
+      const auto add_row = [&](int r, const x86::Mem& at) {
+        for (int v = 0; v < whole; ++v) {
+          load(b_vector(v), at.cloneAdjusted(v * vector_bytes_), tile.masks(v));
+          add(sum(tile, 0, r, v), b_vector(v));
+        }
+      };
+      add_and_store(tile, add_row, [&](int r, const x86::Mem& at) {
+        for (int v = 0; v < whole; ++v) {
+          if (tile.masks(v)) e_.k(x86::k1);
+          e_.vmovups(at.cloneAdjusted(v * vector_bytes_), sum(tile, 0, r, v));
+        }
+      });
     }
-    e_.bind(added);
+    if (whole < tile.vectors) store_pieces(tile);
+  }
 
-    e_.mov(cursor, field(offsetof(TileArgs, c)));
-    e_.mov(stride, field(offsetof(TileArgs, c_row)));
-    seek(cursor, stride, counter);
-    for (int r = 0; r < tile.rows; ++r) {
-      for (int v = 0; v < tile.vectors; ++v)
-        store(x86::ptr(cursor, v * vector_bytes_), sum(tile, 0, r, v), tile.masks(v));
-      if (r + 1 < tile.rows) e_.add(cursor, stride);
+  /// Stores the partial vector in pieces of 16, 8 and 4 bytes, shifting it down after each.
+  void store_pieces(const Tile& tile) {
+    const int v = tile.vectors - 1;
+    e_.mov(b_cursor, column);
+    for (int bytes = 16; bytes >= element_; bytes /= 2) {
+      const auto move = bytes == 16 ? x86::Inst::kIdVmovups : bytes == 8 ? x86::Inst::kIdVmovsd : x86::Inst::kIdVmovss;
+      const Label skip = e_.newLabel();
+      e_.test(partial_bytes(), bytes);
+      e_.jz(skip);
+      const auto add_row = [&](int r, const x86::Mem& at) {
+        // The rest of the register becomes zero, which leaves the later pieces as they are.
+        e_.emit(move, b_vector(0).xmm(), at.cloneAdjusted(v * vector_bytes_));
+        add(sum(tile, 0, r, v), b_vector(0));
+      };
+      add_and_store(tile, add_row, [&](int r, const x86::Mem& at) {
+        const x86::Vec value = sum(tile, 0, r, v);
+        e_.emit(move, at.cloneAdjusted(v * vector_bytes_), value.xmm());
+        if (bytes == 16) e_.vextractf128(value.xmm(), value.ymm(), 1);
+        if (bytes == 8) e_.vunpckhpd(value.xmm(), value.xmm(), value.xmm());
+      });
+      e_.add(column, bytes);
+      e_.bind(skip);
     }
+    e_.mov(column, b_cursor);
+  }
+
+  void add_and_store(const Tile& tile, const RowAction& add_row, const RowAction& store_row) {
+    const Label added = e_.newLabel();
+    e_.cmp(field(offsetof(TileArgs, addend)), 0);
+    e_.je(added);
+    for_each_row(tile, offsetof(TileArgs, addend), offsetof(TileArgs, addend_row), add_row);
+    e_.bind(added);
+    for_each_row(tile, offsetof(TileArgs, c), offsetof(TileArgs, c_row), store_row);
   }
 
   Emitter& e_;

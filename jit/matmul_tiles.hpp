@@ -10,7 +10,7 @@
 namespace shapevm::jit {
 
 /// One block of c = a x b + addend + row_bias. Strides and widths count bytes. Nothing need be aligned, and nothing
-/// outside the block is read or written.
+/// outside the block is read or written, except that AVX2 reads each row of b up to a multiple of 32 bytes.
 struct TileArgs {
   const std::byte* a;  ///< Its rows are contiguous.
   std::int64_t a_row;
@@ -26,7 +26,8 @@ struct TileArgs {
   std::int64_t width;         ///< Above 0.
   std::int64_t depth;
   /// While it works on a panel, the code prefetches from this far past the panel's start, and moves on by
-  /// `prefetch_step` with each row of b that a tile uses.
+  /// `prefetch_step` with each row of b that a tile uses. Keep that inside memory in use: a prefetch from an absent
+  /// page cannot fault, but walks the page tables every time.
   std::int64_t prefetch_offset;
   std::int64_t prefetch_step;
 };

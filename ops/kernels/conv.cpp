@@ -8,7 +8,16 @@
 namespace shapevm::ops {
 namespace {
 
-enum Slot { rows_slot, columns_slot, depth_slot, slices_slot, row_blocks_slot, column_blocks_slot, window_slot };
+enum Slot {
+  rows_slot,
+  columns_slot,
+  depth_slot,
+  slices_slot,
+  row_blocks_slot,
+  column_blocks_slot,
+  input_bytes_slot,
+  window_slot
+};
 enum Operand { weights_operand, image_operand, bias_operand };
 
 constexpr std::int64_t max_columns = 256;
@@ -17,11 +26,9 @@ constexpr std::int64_t max_columns = 256;
 struct TapRows {
   std::span<const Segment> segments;
   std::int64_t lane_stride;
-  const std::byte* image;
-  std::int64_t image_step;
+  Images images;
   std::byte* row;
   std::int64_t row_step;
-  std::int64_t channels;
 };
 
 /// Each store is a whole vector, whose excess the next segment overwrites.
@@ -29,15 +36,15 @@ template <int Stride>
 SHAPEVM_AVX2 void gather_vectors(const TapRows& job) {
   // More channels at once could all fall into one cache set.
   constexpr std::int64_t group = 8;
-  const std::int64_t image_step = job.image_step;
   const std::int64_t row_step = job.row_step;
-  for (std::int64_t first = 0; first < job.channels; first += group) {
-    const std::int64_t count = std::min(group, job.channels - first);
+  Images images = job.images;
+  for (std::int64_t first = 0; first < job.images.count; first += group, images.first += group * images.step) {
+    images.count = std::min(group, job.images.count - first);
     for (const Segment& segment : job.segments) {
-      const SegmentReader<Stride> reader(segment, job.lane_stride);
-      const std::byte* image = job.image + first * image_step;
+      const SegmentReader<Stride> reader(segment, job.lane_stride, images);
+      const std::byte* image = images.first;
       std::byte* row = job.row + first * row_step + std::int64_t{segment.position} * 4;
-      for (std::int64_t i = 0; i < count; ++i, image += image_step, row += row_step) {
+      for (std::int64_t i = 0; i < images.count; ++i, image += images.step, row += row_step) {
         avx2::store(row, reader.read(image));
       }
     }
@@ -47,8 +54,8 @@ SHAPEVM_AVX2 void gather_vectors(const TapRows& job) {
 template <typename Word>
 void gather_words(const TapRows& job) {
   constexpr std::int64_t size = sizeof(Word);
-  for (std::int64_t channel = 0; channel < job.channels; ++channel) {
-    const std::byte* image = job.image + channel * job.image_step;
+  for (std::int64_t channel = 0; channel < job.images.count; ++channel) {
+    const std::byte* image = job.images.first + channel * job.images.step;
     for (const Segment& segment : job.segments) {
       std::byte* row = job.row + channel * job.row_step + segment.position * size;
       std::memset(row, 0, avx2::lanes * size);
@@ -126,27 +133,29 @@ class ConvKernel final : public Kernel {
 
  private:
   /// Writes the rows [first, first + depth) of the patches, where row i is tap i % taps of channel i / taps.
-  void gather(const Window& window, const std::byte* image, std::int64_t position, std::int64_t columns,
-              std::int64_t first, std::int64_t depth, std::byte* to, std::int64_t to_row) const noexcept {
+  void gather(const Window& window, std::span<const std::byte> input, const std::byte* image, std::int64_t position,
+              std::int64_t columns, std::int64_t first, std::int64_t depth, std::byte* to,
+              std::int64_t to_row) const noexcept {
     Segment segments[max_columns];
     const std::int64_t image_step = window.size * gemm_.element();
     for (std::int64_t i = 0; i < std::min(depth, window.taps); ++i) {
       const std::size_t count = window.segments((first + i) % window.taps, position, columns, segments);
-      const TapRows job{{segments, count},
-                        window.lane_stride(),
-                        image + (first + i) / window.taps * image_step,
-                        image_step,
-                        to + i * to_row,
-                        window.taps * to_row,
-                        divide_up(depth - i, window.taps)};
+      const TapRows job{
+          {segments, count},
+          window.lane_stride(),
+          {image + (first + i) / window.taps * image_step, image_step, divide_up(depth - i, window.taps), input},
+          to + i * to_row,
+          window.taps * to_row};
       if (gemm_.element() == 8) {
         gather_words<std::uint64_t>(job);
-      } else if (isa_ == Isa::portable || job.lane_stride > 2) {
+      } else if (isa_ == Isa::portable) {
         gather_words<std::uint32_t>(job);
       } else if (job.lane_stride == 2) {
         gather_vectors<2>(job);
-      } else {
+      } else if (job.lane_stride == 1) {
         gather_vectors<1>(job);
+      } else {
+        gather_vectors<0>(job);
       }
     }
   }
@@ -157,8 +166,9 @@ class ConvKernel final : public Kernel {
     const std::int64_t panel = gemm_.panel_bytes();
     const std::int64_t steps = divide_up(tiles.rows, gemm_.tile_rows()) * tiles.depth;
     const std::int64_t bytes = tiles.rows * tiles.a_row;
-    tiles.prefetch_step = divide_up(bytes, steps * divide_up(width, panel));
-    auto ahead = reinterpret_cast<std::intptr_t>(tiles.a) + bytes;
+    const std::int64_t left = static_cast<const std::byte*>(packed_.data()) + packed_.bytes() - (tiles.a + bytes);
+    tiles.prefetch_step = std::min(bytes, left) / (steps * divide_up(width, panel));
+    auto ahead = reinterpret_cast<std::intptr_t>(tiles.a) + (left > 0 ? bytes : 0);
     for (std::int64_t offset = 0; offset < width; offset += panel, ahead += steps * tiles.prefetch_step) {
       tiles.width = std::min(panel, width - offset);
       tiles.prefetch_offset = ahead - reinterpret_cast<std::intptr_t>(tiles.b);
@@ -198,7 +208,8 @@ class ConvKernel final : public Kernel {
         // Room for a last whole vector, in an odd number of cache lines so that a panel spreads over all cache sets.
         tiles.b_row = round_up((unit.columns + avx2::lanes) * element, 64) | 64;
         tiles.b_panel = gemm_.panel_bytes();
-        gather(window, operands.data[image_operand], position, unit.columns, first, tiles.depth, args.scratch,
+        const std::span input(static_cast<const std::byte*>(args.data[image_operand]), args.slots[input_bytes_slot]);
+        gather(window, input, operands.data[image_operand], position, unit.columns, first, tiles.depth, args.scratch,
                tiles.b_row);
       }
       tiles.a = weights + first * element * (packed_ ? unit.rows : 1);
@@ -260,6 +271,7 @@ KernelPlan plan_conv(const KernelSite& site, const WindowAxes& axes, std::int64_
   plan.slots[columns_slot] = layout.columns;
   plan.slots[depth_slot] = depth;
   plan.slots[slices_slot] = layout.slices;
+  plan.slots[input_bytes_slot] = product(image.shape) * gemm.element();
   plan.slots[row_blocks_slot] = row_blocks;
   plan.slots[column_blocks_slot] = ceil_div(layout.columns, column_block);
   plan.work = layout.count * row_blocks * plan.slots[column_blocks_slot];

@@ -17,6 +17,8 @@ namespace {
 constexpr std::int64_t dot_rows = 4;
 /// Up to this many tiles of rows, a row-major b is read too few times for packing to pay.
 constexpr std::int64_t unpacked_tiles = 3;
+/// The end of a packed weight is not prefetched if it is shorter than this.
+constexpr std::int64_t prefetched_bytes = 32 << 10;
 /// Added to the rows of a copied a, so that they fall into different cache sets.
 constexpr std::int64_t row_padding = 64;
 
@@ -124,8 +126,10 @@ void Gemm::multiply_in_place(const Product& p, std::byte* scratch) const noexcep
     args.b = p.b.from(first, 0).data;
     args.b_row = p.b.row_stride;
     args.b_panel = panel_bytes();
-    args.prefetch_offset = streamed ? streams * p.b.row_stride : panel_bytes();
-    args.prefetch_step = p.b.row_stride;
+    if (streamed && first + (unpacked_tiles + 1) * streams <= p.depth) {
+      args.prefetch_offset = streams * p.b.row_stride;
+      args.prefetch_step = p.b.row_stride;
+    }
     tiles(args);
     first += depth;
   } while (first < p.depth);
@@ -133,11 +137,16 @@ void Gemm::multiply_in_place(const Product& p, std::byte* scratch) const noexcep
 
 void Gemm::multiply(const Product& whole, std::byte* scratch) const noexcept {
   if (multiply_by_dots(whole)) return;
+  std::int64_t column = 0;
   if (whole.b.column_stride == element_ && (whole.rows <= unpacked_tiles * tile_rows() || whole.b.row_stride <= 128)) {
-    multiply_in_place(whole, scratch);
-    return;
+    Product p = whole;
+    // AVX2 tiles would read past a partial vector, so its panel is packed.
+    const std::int64_t width = whole.columns * element_;
+    if (isa_ == Isa::avx2 && width % 32 != 0) p.columns &= element_ == 4 ? -16 : -8;
+    if (p.columns > 0) multiply_in_place(p, scratch);
+    column = p.columns;
   }
-  for (std::int64_t column = 0; column < whole.columns; column += column_block) {
+  for (; column < whole.columns; column += column_block) {
     Product p = whole;
     p.columns = std::min(column_block, whole.columns - column);
     p.c += column * element_;
@@ -155,7 +164,7 @@ void Gemm::multiply(const Product& whole, std::byte* scratch) const noexcept {
   }
 }
 
-void Gemm::multiply_packed(const Product& p, std::byte* scratch) const noexcept {
+void Gemm::multiply_packed(const Product& p, const std::byte* end, std::byte* scratch) const noexcept {
   const std::int64_t width = (p.columns * element_ + panel_bytes() - 1) & -panel_bytes();
   // The tiles of one panel share the prefetching of the next. A lone tile need not look that far ahead.
   const bool one_tile = p.rows <= tile_rows();
@@ -166,9 +175,24 @@ void Gemm::multiply_packed(const Product& p, std::byte* scratch) const noexcept 
     const std::int64_t depth = depth_block(p.depth - first);
     jit::TileArgs args = block_args(p, first, depth, scratch);
     args.b = p.b.data + first * width;
-    args.prefetch_offset = one_tile ? 4096 : args.b_panel;
-    args.prefetch_step = step;
-    tiles(args);
+    // The last two panels of a weight have nothing to prefetch.
+    const std::int64_t left = end - args.b;
+    std::int64_t leading = args.width;
+    if (left < depth * (width + 2 * panel_bytes())) {
+      leading = left < prefetched_bytes ? 0 : std::min(args.width, (left / args.b_panel - 2) * panel_bytes());
+    }
+    if (leading > 0) {
+      jit::TileArgs part = args;
+      part.width = leading;
+      part.prefetch_offset = one_tile ? std::min<std::int64_t>(4096, args.b_panel) : args.b_panel;
+      part.prefetch_step = step;
+      tiles(part);
+      args.b += leading * depth;
+      args.c += leading;
+      if (args.addend != nullptr) args.addend += leading;
+      args.width -= leading;
+    }
+    if (args.width > 0) tiles(args);
     first += depth;
   } while (first < p.depth);
 }

@@ -55,8 +55,8 @@ class Gemm {
   /// The constant matrix `b` in the order in which `multiply_packed` reads it, in blocks of `block` columns, a
   /// multiple of `panel_columns`. The block that starts at column j is at element j * depth.
   Tensor pack(Planner& planner, const Strided& b, std::int64_t block) const;
-  /// `product.b.data` is one such block.
-  void multiply_packed(const Product& product, std::byte* scratch) const noexcept;
+  /// `product.b.data` is one such block, and `end` is the end of them all.
+  void multiply_packed(const Product& product, const std::byte* end, std::byte* scratch) const noexcept;
   Dim packed_scratch_bytes(Dim rows, Dim depth) const;
 
  private:

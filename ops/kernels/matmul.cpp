@@ -56,7 +56,7 @@ class MatmulKernel final : public Kernel {
         output_(2 + static_cast<int>(site.epilogue.operands.size())),
         adds_(only_adds(site.epilogue)),
         packed_(std::move(packed)),
-        packed_data_(packed_ ? static_cast<const std::byte*>(packed_.data()) : nullptr) {
+        weights_(packed_ ? packed_.values<std::byte>() : std::span<const std::byte>()) {
     if (!adds_) epilogue_ = BlockFormula(site.planner.code(), site.epilogue, 2);
   }
 
@@ -97,9 +97,9 @@ class MatmulKernel final : public Kernel {
       product.addend = addend.data;
       product.addend_row = addend.row_stride;
     }
-    if (packed_data_ != nullptr) {
-      product.b.data = packed_data_ + column * product.depth * element;
-      gemm_.multiply_packed(product, args.scratch);
+    if (packed_) {
+      product.b.data = weights_.data() + column * product.depth * element;
+      gemm_.multiply_packed(product, weights_.data() + weights_.size(), args.scratch);
     } else {
       gemm_.multiply(product, args.scratch);
     }
@@ -112,7 +112,7 @@ class MatmulKernel final : public Kernel {
   int output_;
   bool adds_;
   Tensor packed_;
-  const std::byte* packed_data_;
+  std::span<const std::byte> weights_;
   BlockFormula epilogue_;
 };
 

@@ -65,22 +65,23 @@ SHAPEVM_AVX2 void pack_rows(const Matrix& from, std::int64_t rows, std::int64_t 
   constexpr std::int64_t run = 8;
   for (std::int64_t first = 0; first < rows; first += run) {
     const std::int64_t count = std::min(run, rows - first);
+    const std::int64_t ahead = first + 2 * run <= rows ? run * from.row_stride : 0;
     for (std::int64_t column = 0; column < width; column += 64) {
       const std::byte* source = from.data + first * from.row_stride + column;
       std::byte* target = to + (column & -panel) * rows + first * panel + (column & (panel - 1));
       if (column + 64 <= width) {
         for (std::int64_t i = 0; i < count; ++i, source += from.row_stride, target += panel) {
-          __builtin_prefetch(source + run * from.row_stride);
+          __builtin_prefetch(source + ahead);
           avx2::store(target, avx2::load(source));
           avx2::store(target + 32, avx2::load(source + 32));
         }
         continue;
       }
-      const __m256i low = avx2::first_lanes((width - column) / 4);
-      const __m256i high = avx2::first_lanes((width - column) / 4 - lanes);
+      const std::int64_t whole = (width - column) & 32;
+      const __m256i mask = avx2::first_lanes((width - column) % 32 / 4);
       for (std::int64_t i = 0; i < count; ++i, source += from.row_stride, target += panel) {
-        avx2::store(target, avx2::load(source, low));
-        avx2::store(target + 32, avx2::load(source + 32, high));
+        if (whole != 0) avx2::store(target, avx2::load(source));
+        if (column + whole < width) avx2::store(target + whole, avx2::load(source + whole, mask));
       }
     }
   }
@@ -88,9 +89,10 @@ SHAPEVM_AVX2 void pack_rows(const Matrix& from, std::int64_t rows, std::int64_t 
 
 template <typename Word>
 void copy_words(const Matrix& from, std::int64_t rows, std::int64_t columns, std::byte* to, std::int64_t to_row) {
+  const std::int64_t padded = round_up(columns, 32 / sizeof(Word));
   for (std::int64_t row = 0; row < rows; ++row, to += to_row) {
-    for (std::int64_t column = 0; column < columns; ++column) {
-      write_element(to + column * sizeof(Word), read_element<Word>(from.from(row, column).data));
+    for (std::int64_t column = 0; column < padded; ++column) {
+      write_element(to + column * sizeof(Word), column < columns ? read_element<Word>(from.from(row, column).data) : 0);
     }
   }
 }
@@ -114,8 +116,11 @@ SHAPEVM_AVX2 void vector_dot_products(const std::byte* vector, const Matrix& row
       sources[i] = rows.data + std::min(first + i, count - 1) * rows.row_stride;
       sums[i] = _mm256_setzero_ps();
     }
-    const std::byte* ahead = sources[0] + lanes * rows.row_stride;
-    for (std::int64_t at = 0; at < whole; at += 32, ahead += 256) {
+    // Consecutive rows are prefetched a group ahead, as one stream.
+    const bool streams = rows.row_stride == depth * 4 && first + 2 * lanes <= count;
+    const std::byte* ahead = streams ? sources[0] + lanes * rows.row_stride : vector;
+    const std::int64_t ahead_step = streams ? 256 : 0;
+    for (std::int64_t at = 0; at < whole; at += 32, ahead += ahead_step) {
       const __m256 x = avx2::load(vector + at);
 #pragma GCC unroll 8
       for (int i = 0; i < lanes; ++i) {
@@ -130,7 +135,10 @@ SHAPEVM_AVX2 void vector_dot_products(const std::byte* vector, const Matrix& row
     }
     __m256 result = sum_each(sums);
     const std::int64_t left = std::min<std::int64_t>(count - first, lanes);
-    if (addend != nullptr) result = _mm256_add_ps(result, avx2::load(addend + first * 4, avx2::first_lanes(left)));
+    if (addend != nullptr) {
+      const std::byte* at = addend + first * 4;
+      result = _mm256_add_ps(result, left == lanes ? avx2::load(at) : avx2::load(at, avx2::first_lanes(left)));
+    }
     avx2::store(to + first * 4, result, left);
   }
 }

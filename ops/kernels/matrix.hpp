@@ -40,8 +40,8 @@ constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return divide_
 void copy_matrix(Isa isa, int element, const Matrix& from, std::int64_t rows, std::int64_t columns, std::byte* to,
                  std::int64_t to_row) noexcept;
 
-/// Copies `from` into consecutive panels, each of `rows` rows of jit::panel_bytes. The last panel's padding is
-/// arbitrary.
+/// Copies `from` into consecutive panels, each of `rows` rows of jit::panel_bytes. For the vector tiles, rows are
+/// padded to a multiple of 32 bytes with zeros or copies, since stray subnormals there would be slow.
 void pack_panels(Isa isa, int element, const Matrix& from, std::int64_t rows, std::int64_t columns,
                  std::byte* to) noexcept;
 

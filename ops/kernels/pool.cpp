@@ -9,7 +9,7 @@ namespace {
 
 using avx2::lanes;
 
-enum Slot { rows_slot, columns_slot, slices_slot, row_blocks_slot, column_blocks_slot, window_slot };
+enum Slot { rows_slot, columns_slot, slices_slot, row_blocks_slot, column_blocks_slot, input_bytes_slot, window_slot };
 
 /// A unit's running results and the part of the image behind them fit in the first-level cache.
 constexpr std::int64_t max_channels = 16;
@@ -21,11 +21,9 @@ enum class Fold : std::uint8_t { weighted_sum, sum, max };
 struct TapJob {
   std::span<const Segment> segments;
   std::int64_t lane_stride;
-  const std::byte* image;
-  std::int64_t image_step;
+  Images images;
   const std::byte* weight;
   std::int64_t weight_step;
-  std::int64_t channels;
   void* results;
   std::int64_t* offsets;  ///< Where in its image each maximum lies, or null.
 };
@@ -34,15 +32,15 @@ template <Fold How, int Stride>
 SHAPEVM_AVX2 void fold_vectors(const TapJob& shared) {
   const TapJob job = shared;  // A copy that the stores cannot alias.
   __m256 weights[max_channels];
-  for (std::int64_t i = 0; How == Fold::weighted_sum && i < job.channels; ++i) {
+  for (std::int64_t i = 0; How == Fold::weighted_sum && i < job.images.count; ++i) {
     weights[i] = _mm256_set1_ps(read_element<float>(job.weight + i * job.weight_step));
   }
   auto* result = static_cast<__m256*>(job.results);
   for (const Segment& segment : job.segments) {
-    const SegmentReader<Stride> reader(segment, job.lane_stride);
+    const SegmentReader<Stride> reader(segment, job.lane_stride, job.images);
     const __m256 padding = _mm256_andnot_ps(reader.valid(), _mm256_set1_ps(-std::numeric_limits<float>::infinity()));
-    const std::byte* image = job.image;
-    for (std::int64_t i = 0; i < job.channels; ++i, ++result, image += job.image_step) {
+    const std::byte* image = job.images.first;
+    for (std::int64_t i = 0; i < job.images.count; ++i, ++result, image += job.images.step) {
       const __m256 x = reader.read(image);
       if constexpr (How == Fold::weighted_sum) {
         *result = _mm256_fmadd_ps(x, weights[i], *result);
@@ -71,12 +69,12 @@ template <typename T>
 void fold_scalars(Fold how, const TapJob& job) {
   std::int64_t at = 0;
   for (const Segment& segment : job.segments) {
-    for (std::int64_t i = 0; i < job.channels; ++i, at += lanes) {
+    for (std::int64_t i = 0; i < job.images.count; ++i, at += lanes) {
       const T weight = how == Fold::weighted_sum ? read_element<T>(job.weight + i * job.weight_step) : 1;
       for (int lane = 0; lane < segment.count; ++lane) {
         const bool inside = lane >= segment.low && lane < segment.high;
         const std::int64_t offset = segment.offset + lane * job.lane_stride;
-        const T x = inside ? read_element<T>(job.image + i * job.image_step + offset * sizeof(T)) : 0;
+        const T x = inside ? read_element<T>(job.images.first + i * job.images.step + offset * sizeof(T)) : 0;
         T& result = static_cast<T*>(job.results)[at + lane];
         if (how != Fold::max) {
           result += weight * x;
@@ -186,7 +184,7 @@ class PoolKernel final : public Kernel {
 
   /// `divisors` is null, or has a whole vector of room after its last.
   static void store(const TapJob& job, const T* divisors, std::int64_t columns, T* to, std::int64_t to_row) {
-    for (std::int64_t i = 0; i < job.channels; ++i, to += to_row) {
+    for (std::int64_t i = 0; i < job.images.count; ++i, to += to_row) {
       T* result = static_cast<T*>(job.results) + i * lanes;
       for (const Segment& segment : job.segments) {
         T values[lanes];
@@ -199,7 +197,7 @@ class PoolKernel final : public Kernel {
         } else {
           std::copy_n(values, segment.count, to + segment.position);
         }
-        result += job.channels * lanes;
+        result += job.images.count * lanes;
       }
     }
   }
@@ -209,7 +207,7 @@ class PoolKernel final : public Kernel {
                      std::int64_t to_row) const {
     const std::int64_t* offsets = job.offsets;
     for (const Segment& segment : job.segments) {
-      for (std::int64_t i = 0; i < job.channels; ++i, offsets += lanes) {
+      for (std::int64_t i = 0; i < job.images.count; ++i, offsets += lanes) {
         for (int lane = 0; lane < segment.count; ++lane) {
           std::int64_t index = offsets[lane];
           if (index >= 0 && pooling_ == Pooling::max_with_column_major_indices) index = column_major(window, index);
@@ -224,10 +222,10 @@ class PoolKernel final : public Kernel {
     const std::int64_t position = unit.index % args.slots[slices_slot] * args.slots[columns_slot] + unit.column;
     Segment segments[max_columns];
     TapJob job{.lane_stride = window.lane_stride(),
-               .image = operands.data[image_] + unit.row * window.size * element,
-               .image_step = window.size * element,
+               .images = {operands.data[image_] + unit.row * window.size * element, window.size * element, unit.rows,
+                          std::span(static_cast<const std::byte*>(args.data[image_]), args.slots[input_bytes_slot])},
                .weight_step = window.taps * element,
-               .channels = unit.rows,
+
                .results = args.scratch};
     for (std::int64_t tap = 0; tap < window.taps; ++tap) {
       job.segments = std::span(segments, window.segments(tap, position, unit.columns, segments));
@@ -246,7 +244,7 @@ class PoolKernel final : public Kernel {
     T* output = reinterpret_cast<T*>(operands.data[output_]) + corner;
     store(job, fold_ == Fold::sum ? divisors : nullptr, unit.columns, output, output_row);
     if (has_indices_) {
-      store_indices(window, job, (job.image - static_cast<const std::byte*>(args.data[image_])) / element,
+      store_indices(window, job, (job.images.first - job.images.tensor.data()) / element,
                     reinterpret_cast<std::int64_t*>(operands.data[output_ + 1]) + corner, output_row);
     }
     if (epilogue_) {
@@ -278,6 +276,8 @@ KernelPlan plan_pool(const KernelSite& site, const WindowAxes& axes, Pooling poo
   plan.slots[rows_slot] = layout.rows;
   plan.slots[columns_slot] = layout.columns;
   plan.slots[slices_slot] = layout.slices;
+  plan.slots[input_bytes_slot] =
+      product(site.inputs[image].shape) * static_cast<std::int64_t>(size_of(site.inputs[image].dtype));
   plan.slots[row_blocks_slot] = ceil_div(layout.rows, max_channels);
   plan.slots[column_blocks_slot] = ceil_div(layout.columns, max_columns);
   plan.work = layout.count * plan.slots[row_blocks_slot] * plan.slots[column_blocks_slot];

@@ -42,47 +42,57 @@ class Window {
   std::int64_t positions = 1;
 };
 
+/// The images of consecutive channels, and the tensor that holds them.
+struct Images {
+  const std::byte* first;
+  std::int64_t step;  ///< In bytes.
+  std::int64_t count;
+  std::span<const std::byte> tensor;
+};
+
 /// Reads a segment of float32 images with zeros for padding. `Stride` is 1 or 2, or 0 for any.
 template <int Stride>
 class SegmentReader {
  public:
-  SHAPEVM_AVX2 SegmentReader(const Segment& segment, std::int64_t stride) : offset_(segment.offset * 4) {
-    valid_ = range(segment.low, segment.high);
-    if constexpr (Stride == 2) {
-      extra_[0] = range(2 * segment.low, 2 * segment.high - 1);
-      extra_[1] = range(2 * segment.low - avx2::lanes, 2 * segment.high - 1 - avx2::lanes);
-    } else if constexpr (Stride == 0) {
-      const __m256i step = _mm256_set1_epi64x(stride);
-      extra_[0] = _mm256_mul_epi32(step, _mm256_setr_epi64x(0, 1, 2, 3));
-      extra_[1] = _mm256_mul_epi32(step, _mm256_setr_epi64x(4, 5, 6, 7));
-    }
+  SHAPEVM_AVX2 SegmentReader(const Segment& segment, std::int64_t stride, const Images& images)
+      : segment_(segment),
+        stride_(stride),
+        valid_(
+            _mm256_castsi256_ps(_mm256_andnot_si256(avx2::first_lanes(segment.low), avx2::first_lanes(segment.high)))) {
+    const std::int64_t start = images.first - images.tensor.data() + segment.offset * 4;
+    whole_ = start >= 0 && start + (images.count - 1) * images.step + stride * 32 <= std::ssize(images.tensor);
   }
 
-  SHAPEVM_AVX2 __m256 valid() const { return _mm256_castsi256_ps(valid_); }
+  SHAPEVM_AVX2 __m256 valid() const { return valid_; }
 
   SHAPEVM_AVX2 __m256 read(const std::byte* image) const {
-    const std::byte* at = image + offset_;
+    const std::byte* at = image + segment_.offset * 4;
+    if (!whole_) [[unlikely]] {
+      float values[avx2::lanes] = {};
+      for (int lane = segment_.low; lane < segment_.high; ++lane) values[lane] = element(at, lane);
+      return _mm256_loadu_ps(values);
+    }
     if constexpr (Stride == 1) {
-      return avx2::load(at, valid_);
+      return _mm256_and_ps(avx2::load(at), valid_);
     } else if constexpr (Stride == 2) {
-      const __m256 evens = _mm256_shuffle_ps(avx2::load(at, extra_[0]), avx2::load(at + 32, extra_[1]), 0x88);
-      return _mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(evens), 0xd8));
+      const __m256 evens = _mm256_shuffle_ps(avx2::load(at), avx2::load(at + 32), 0x88);
+      return _mm256_and_ps(_mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(evens), 0xd8)), valid_);
     } else {
-      const auto* base = reinterpret_cast<const float*>(at);
-      const __m128 zero = _mm_setzero_ps();
-      return _mm256_set_m128(_mm256_mask_i64gather_ps(zero, base, extra_[1], _mm256_extractf128_ps(valid(), 1), 4),
-                             _mm256_mask_i64gather_ps(zero, base, extra_[0], _mm256_castps256_ps128(valid()), 4));
+      return _mm256_and_ps(_mm256_setr_ps(element(at, 0), element(at, 1), element(at, 2), element(at, 3),
+                                          element(at, 4), element(at, 5), element(at, 6), element(at, 7)),
+                           valid_);
     }
   }
 
  private:
-  SHAPEVM_AVX2 static __m256i range(int low, int high) {
-    return _mm256_andnot_si256(avx2::first_lanes(low), avx2::first_lanes(high));
-  }
+  float element(const std::byte* at, int lane) const { return read_element<float>(at + lane * stride_ * 4); }
 
-  std::int64_t offset_;
-  __m256i valid_;
-  __m256i extra_[2] = {};  ///< The masks of two loads, or the indices of two gathers.
+  Segment segment_;
+  std::int64_t stride_;
+  /// Whether all lanes lie inside the tensor, padding too. Masked loads would need no such test, but some CPUs run
+  /// them ten times slower.
+  bool whole_;
+  __m256 valid_;
 };
 
 /// A result [n, channels, positions...] as a batch of matrices with a row for each channel of a group. Their columns
