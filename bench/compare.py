@@ -69,14 +69,14 @@ class Comparison:
         return self.loaded[runtime]
 
     def checked_runners(self, row: Row, result: Result) -> dict[str, Runner]:
-        """Those that agree with the baseline on every input."""
+        """Those that give the expected outputs for every input."""
         baseline = self.runner(BASELINE, row, result.threads)
         assert baseline is not None
-        expected = [baseline.run(feed) for feed in row.feeds]
-        runners = {BASELINE: baseline}
+        expected = row.expected or [baseline.run(feed) for feed in row.feeds]
+        runners = {}
         for runtime in self.runtimes:
             try:
-                if runtime == BASELINE or (runner := self.runner(runtime, row, result.threads)) is None:
+                if (runner := self.runner(runtime, row, result.threads)) is None:
                     continue
                 for feed, outputs in zip(row.feeds, expected):
                     for got, want in zip(runner.as_list(runner.run(feed)), outputs, strict=True):
@@ -94,7 +94,7 @@ class Comparison:
         samples: dict[str, list[float]] = {runtime: [] for runtime in runners}
         deadline = time.perf_counter() + self.options.seconds * len(runners)
         gc.disable()
-        while len(samples[BASELINE]) < 3 or time.perf_counter() < deadline:
+        while any(len(times) < 3 for times in samples.values()) or time.perf_counter() < deadline:
             for runtime, runner in runners.items():
                 if threads > 1:
                     time.sleep(0.1)  # The last runtime's idle threads may still be spinning.

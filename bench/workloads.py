@@ -28,6 +28,8 @@ class Row:
     tolerance: float = 1e-3
     """Relative plus absolute."""
     measures_load: bool = False
+    expected: list[list[Any]] | None = None
+    """The outputs for each feed. Otherwise they are those of ONNX Runtime."""
 
 
 def normal(*shape: int) -> Any:
@@ -148,23 +150,22 @@ def operator_rows(isas: Sequence[str]) -> list[Row]:
     return [*masking_rows(), *tile_rows(), chain_row(), scatter_row(), loop_row(), *matmul_rows(isas)]
 
 
+def read_tensors(folder: Path, kind: str, count: int) -> list[Any]:
+    return [numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb")).copy() for i in range(count)]
+
+
 def case_rows(folder: Path) -> Iterator[Row]:
     """One row for each model in ONNX's test layout."""
     for path in sorted(folder.glob("*/model.onnx")):
         graph = onnx.load(path, load_external_data=False).graph
         constants = {tensor.name for tensor in graph.initializer}
         names = [value.name for value in graph.input if value.name not in constants]
-        feeds = [
-            {
-                name: numpy_helper.to_array(onnx.load_tensor(data / f"input_{i}.pb")).copy()
-                for i, name in enumerate(names)
-            }
-            for data in sorted(path.parent.glob("test_data_set_*"))
-            if (data / "output_0.pb").exists()
-        ]
+        data_sets = [first.parent for first in sorted(path.parent.glob("test_data_set_*/output_0.pb"))]
+        feeds = [dict(zip(names, read_tensors(data, "input", len(names)))) for data in data_sets]
+        expected = [read_tensors(data, "output", len(graph.output)) for data in data_sets]
         # One rounding step early in a quantized model moves every later value.
         quantized = any("Quantize" in step.op_type for step in graph.node)
-        yield Row(path.parent.name, path, feeds, tolerance=0.1 if quantized else 1e-3)
+        yield Row(path.parent.name, path, feeds, tolerance=0.1 if quantized else 1e-3, expected=expected)
 
 
 def transformer_work(layers: int, width: int, vocabulary: int, lengths: Sequence[int], past: int = 0) -> Work:
