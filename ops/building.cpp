@@ -82,26 +82,38 @@ Value pad_with_value(Builder& builder, Value x, Value value, const std::vector<P
   return builder.assemble(shape, blocks);
 }
 
+/// For borders that are each one slice of `x`.
+Value pad_with_slices(Builder& builder, Value x, const Padding& padding, const std::string& mode) {
+  const auto [axis, before, after] = padding;
+  const Dim size = x->shape[axis];
+  Dims shape = x->shape;
+  shape[axis] = 0;
+  std::vector<Block> blocks;
+  const auto append = [&, along = axis](Dim first, Dim count, Dim step) {
+    if (count == 0) return;
+    blocks.push_back({builder.slice(x, along, first, count, step), Dims(shape.size())});
+    blocks.back().start[along] = shape[along];
+    shape[along] = shape[along] + count;
+  };
+  const Dim step = mode == "edge" ? 0 : mode == "wrap" ? 1 : -1;
+  append(mode == "edge" ? 0 : mode == "wrap" ? size - before : before, before, step);
+  append(0, size, 1);
+  append(mode == "wrap" ? 0 : max(size - (mode == "edge" ? 1 : 2), 0), after, step);
+  return blocks.empty() ? x : builder.assemble(shape, blocks);
+}
+
 Value pad_from_data(Builder& builder, Value x, const Padding& padding, const std::string& mode) {
   const Dim size = x->shape[padding.axis];
   const Dim added = padding.before + padding.after;
   builder.require(either(less(0, size), equal(added, 0)), "cannot pad axis {} from its own elements: its size is {}",
                   {padding.axis, size}, padding.axis);
-  Value indices = progression(builder, size + added, -padding.before);
-  const auto apply = [&](Primitive primitive, Dim operand) {
-    indices = builder.map(primitive, {indices, dim_scalar(builder, operand)});
-  };
-  if (mode == "edge") {
-    apply(Primitive::max, 0);
-    apply(Primitive::min, size - 1);
-  } else if (mode == "wrap") {
-    apply(Primitive::mod, max(size, 1));
-  } else {
-    const Dim period = max(size * 2 - 2, 1);
-    apply(Primitive::mod, period);
-    indices =
-        builder.map(Primitive::min, {indices, builder.map(Primitive::sub, {dim_scalar(builder, period), indices})});
+  if (mode == "edge" || assumed(builder, less(max(padding.before, padding.after), size))) {
+    return pad_with_slices(builder, x, padding, mode);
   }
+  const Value period = dim_scalar(builder, max(mode == "wrap" ? size : size * 2 - 2, 1));
+  Value indices = builder.map(Primitive::mod, {progression(builder, size + added, -padding.before), period});
+  if (mode == "reflect")
+    indices = builder.map(Primitive::min, {indices, builder.map(Primitive::sub, {period, indices})});
   return take(builder, x, indices, padding.axis);
 }
 

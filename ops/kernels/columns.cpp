@@ -92,7 +92,7 @@ struct ColumnReduction {
       std::byte* out = bytes_of(args, 1) + (strip.outer * columns + strip.first) * size;
       if (rows == 0) {
         for (std::int64_t i = 0; i < strip.count; ++i) copy_bytes(out + i * size, &identity, size);
-      } else if (rows >= 4 && columns <= joined_columns / 2) {
+      } else if (rows >= 16 && columns <= joined_columns / 2) {
         reduce_narrow(out, in, rows, columns, args.scratch);
       } else {
         reduce(out, in, rows, strip.count, columns * size);

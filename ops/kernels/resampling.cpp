@@ -105,33 +105,44 @@ bool find_taps(const KernelArgs& args, const Resampling& how) {
   return true;
 }
 
+/// Interpolates between neighbouring elements. A `fixed_taps` of 0 stands for `taps`.
+template <typename T, std::int64_t fixed_taps>
+void interpolate_line(T* out, const std::byte* line, const std::int64_t* sources, const double* weights,
+                      std::int64_t count, std::int64_t taps) {
+  if (fixed_taps != 0) taps = fixed_taps;
+  for (std::int64_t i = 0; i < count; ++i, sources += taps, weights += taps) {
+    double sum = 0;
+#pragma GCC unroll 2
+    for (std::int64_t tap = 0; tap < taps; ++tap) {
+      if (weights[tap] != 0) sum += weights[tap] * load_at<T>(line, sources[tap]);
+    }
+    out[i] = static_cast<T>(sum);
+  }
+}
+
 /// A unit is one position in the output, with all later axes. Slots: as for `find_taps`, then the elements of a unit.
 /// Taps without weight are skipped, so that an infinity there does not spread.
 template <typename T>
 bool interpolate(const KernelArgs& args, RowAccumulator accumulate) {
   const auto [input_size, output_size, taps, inner] = first_slots<4>(args);
   const std::int64_t row_bytes = inner * std::int64_t{sizeof(T)};
-  const std::byte* block = bytes_of(args, 0) + args.begin / output_size * input_size * row_bytes;
-  std::int64_t position = args.begin % output_size;
-  for (std::int64_t unit = args.begin; unit < args.end; ++unit) {
+  for (std::int64_t unit = args.begin, block = unit / output_size; unit < args.end; ++block) {
+    const std::int64_t position = unit - block * output_size;
+    const std::int64_t count = std::min(output_size - position, args.end - unit);
+    const std::byte* rows = bytes_of(args, 0) + block * input_size * row_bytes;
     const auto* sources = static_cast<const std::int64_t*>(args.data[1]) + position * taps;
     const auto* weights = static_cast<const double*>(args.data[2]) + position * taps;
     T* out = static_cast<T*>(args.data[3]) + unit * inner;
+    unit += count;
     if (inner == 1) {
-      double sum = 0;
-      for (std::int64_t tap = 0; tap < taps; ++tap) {
-        if (weights[tap] != 0) sum += weights[tap] * load_at<T>(block, sources[tap]);
-      }
-      *out = static_cast<T>(sum);
-    } else {
-      std::fill_n(out, inner, T{0});
-      for (std::int64_t tap = 0; tap < taps; ++tap) {
-        if (weights[tap] != 0) accumulate(out, block + sources[tap] * row_bytes, weights[tap], inner);
-      }
+      (taps == 2 ? interpolate_line<T, 2> : interpolate_line<T, 0>)(out, rows, sources, weights, count, taps);
+      continue;
     }
-    if (++position == output_size) {
-      position = 0;
-      block += input_size * row_bytes;
+    for (std::int64_t i = 0; i < count; ++i, out += inner, sources += taps, weights += taps) {
+      std::memset(out, 0, static_cast<std::size_t>(row_bytes));
+      for (std::int64_t tap = 0; tap < taps; ++tap) {
+        if (weights[tap] != 0) accumulate(out, rows + sources[tap] * row_bytes, weights[tap], inner);
+      }
     }
   }
   return true;

@@ -124,12 +124,10 @@ def main() -> int:
         difference = trial.difference()
         tally += trial.tally
         if difference:
-            tally["differences"] += 1
+            tally["differed"] += 1
             print(f"seed {seed}: {trial.shrink(difference)}\n", flush=True)
-    print(
-        f"{arguments.count} programs, {tally['ran']} runs, {tally['refused']} refusals, {tally['differences']} differences"
-    )
-    return 1 if tally["differences"] else 0
+    print(f"{tally['ran']} runs, {tally['refused']} refusals, {tally['differed']} programs that differ")
+    return 1 if tally["differed"] else 0
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def test_reductions_over_every_set_of_axes(dtype: str) -> None:
 def test_column_reductions_at_every_width(dtype: str) -> None:
     names = ["sum", "min", "max"]
     code = [op(f"reduce_{name}", ["x", [1]], name) for name in names] + [op("cumsum", ["x", 1], "running")]
-    shapes = itertools.product([1, 3, 4, 7, 300], [1, 2, 3, 15, 16, 17, 128, 129, 1025])
+    shapes = itertools.product([1, 3, 16, 23, 300], [1, 2, 3, 15, 16, 17, 128, 129, 1025])
     arrays = [sample(dtype, 2, rows, columns) for rows, columns in shapes if rows * columns < 50_000]
     for label, loaded in variants(code, {"x": arrays[0]}, [*names, "running"]):
         for x in arrays:

@@ -157,6 +157,7 @@ def test_tile_at_the_limits() -> None:
 def test_pad(dtype: str, mode: Any) -> None:
     x = sample(dtype, 3, 1, 4)
     expect("pad", x, [1, 2, 9, 0, 3, 7], mode=mode, gives=np.pad(x, [(1, 0), (2, 3), (9, 7)], mode))
+    expect("pad", x, [2, 0, 1, 1, 0, 3], mode=mode, gives=np.pad(x, [(2, 1), (0, 0), (1, 3)], mode))
     expect("pad", x, [-1, 2], None, [-1], mode=mode, gives=np.pad(x[..., 1:], [(0, 0), (0, 0), (0, 2)], mode))
 
 
