@@ -12,6 +12,9 @@
 namespace shapevm::compiler::onnx {
 namespace {
 
+/// Attributes are found by a linear search.
+constexpr std::size_t most_attributes = 256;
+
 std::string_view read_domain(Message& message) {
   const std::string_view domain = message.bytes();
   return domain == "ai.onnx" ? "" : domain;
@@ -307,6 +310,9 @@ class Reader {
         default:
           message.skip();
       }
+    }
+    if (node.attributes.size() > most_attributes) {
+      throw Error(ErrorCode::limit, cat({"a node passes the limit of ", most_attributes, " attributes"}));
     }
     return node;
   }

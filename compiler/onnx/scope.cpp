@@ -2,12 +2,27 @@
 
 #include <utility>
 
+#include "compiler/onnx/order.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
 
 namespace shapevm::compiler::onnx {
 namespace {
+
+/// Work is counted in names of about this length.
+constexpr std::size_t name_bytes = 64;
+
+std::size_t cost_of(const Use& use) {
+  std::size_t bytes = name_bytes + use.node.type.size() + use.node.domain.size() + use.node.overload.size();
+  for (const auto* names : {&use.node.inputs, &use.node.outputs}) {
+    for (const std::string_view name : *names) bytes += name_bytes + name.size();
+  }
+  for (const auto& [name, value] : use.attributes) {
+    bytes += name.size() + value->text.value_or("").size() + 8 * (value->integers.size() + value->reals.size());
+  }
+  return bytes / name_bytes + use.node.attributes.size();
+}
 
 std::string describe(const Node& node, const std::string& name) {
   if (!name.empty()) return cat({printable(node.type), " node ", quote(name)});
@@ -27,15 +42,15 @@ Scope Scope::nested() const {
 }
 
 void Scope::count_work(std::size_t amount) {
-  translation_.work += amount;
-  if (translation_.work > 8 * limits::instructions) {
+  if (depth_ > 0) translation_.work += amount;
+  if (translation_.work > 3 * limits::instructions) {
     throw Error(ErrorCode::limit,
                 cat({"with its functions inlined, the model passes the instruction limit of ", limits::instructions}));
   }
 }
 
 void Scope::define(std::string_view name, Value value) {
-  count_work(1);
+  count_work(1 + name.size() / name_bytes);
   if (!values_.emplace(name, value).second) refuse(cat({"value ", quote(name), " is defined twice"}));
   if (value) translation_.code.name(value, name, depth_ + 1);
 }
@@ -44,7 +59,7 @@ Value Scope::find(std::string_view name) const {
   for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
     if (const auto found = scope->values_.find(name); found != scope->values_.end()) return found->second;
   }
-  refuse(cat({"value ", quote(name), " is not an input, an initializer or the output of an earlier node"}));
+  refuse(cat({"value ", quote(name), " is never defined, or depends on itself"}));
 }
 
 void Scope::define_initializers(const Graph& graph) {
@@ -105,8 +120,8 @@ std::vector<BoundAttribute> Scope::bind_attributes(const Node& node) const {
 }
 
 void Scope::run_node(const Node& node) {
-  count_work(1 + node.inputs.size() + node.attributes.size());
   Use use{translation_.code, *this, node, opset_, {}, bind_attributes(node)};
+  count_work(cost_of(use));
   for (const std::string_view name : node.inputs) use.inputs.push_back(name.empty() ? Value() : find(name));
 
   const Provider provider = translation_.providers.find(node);
@@ -133,7 +148,8 @@ void Scope::run_node(const Node& node) {
 void Scope::run_nodes(const std::vector<Node>& nodes) {
   Code::Origin& origin = translation_.code.origin;
   Code::Origin enclosing = std::move(origin);
-  for (const Node& node : nodes) {
+  for (const Node* next : topological_order(nodes)) {
+    const Node& node = *next;
     const bool is_named = !node.name.empty() && prefix_.size() + node.name.size() <= Code::longest_name;
     const std::string name = is_named ? cat({prefix_, node.name}) : enclosing.node;
     origin = {name, node.outputs.empty() ? "" : node.outputs[0]};

@@ -16,7 +16,7 @@ struct Translation {
   Code code;
   Weights weights;
   const Providers& providers;
-  /// Functions are inlined, so a small file can ask for a great deal. This counts the nodes and names visited.
+  /// Functions are inlined, so a small file can ask for a great deal. This measures what was asked so far.
   std::size_t work = 0;
   bool error_is_located = false;
 };

@@ -72,6 +72,12 @@ void refuse_lfs_pointer(const Tensor& file, std::string_view what) {
 }
 
 Tensor Weights::load(const StoredTensor& stored) {
+  Tensor& tensor = loaded_[&stored];
+  if (!tensor) tensor = decode(stored);
+  return tensor;
+}
+
+Tensor Weights::decode(const StoredTensor& stored) {
   const std::optional<DType> dtype = dtype_of(stored.element_type);
   if (!dtype) {
     throw Error(ErrorCode::unsupported, cat({"tensor ", quote(stored.name), " has the unsupported dtype ",

@@ -21,9 +21,11 @@ class Weights {
   /// `path` is empty for a model that came from memory.
   Weights(Tensor model_bytes, std::string path) : model_bytes_(std::move(model_bytes)), path_(std::move(path)) {}
 
+  /// Decodes each tensor once, however often a function that holds it is inlined.
   Tensor load(const StoredTensor& stored);
 
  private:
+  Tensor decode(const StoredTensor& stored);
   Tensor load_external(const StoredTensor& stored, DType dtype, std::size_t bytes);
   Tensor load_sparse(const StoredTensor& stored, DType dtype);
   const Tensor& external_file(const StoredTensor& stored);
@@ -31,6 +33,7 @@ class Weights {
   Tensor model_bytes_;
   std::string path_;
   std::map<std::string_view, Tensor> files_;
+  std::map<const StoredTensor*, Tensor> loaded_;
 };
 
 }  // namespace shapevm::compiler::onnx

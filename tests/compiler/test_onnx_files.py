@@ -172,7 +172,8 @@ def test_opsets_outside_the_range_are_refused(opset: int) -> None:
     ("nodes", "message"),
     [
         ("[sum] y = Add(x, i)", "Add node 'sum': .*int64"),
-        ("y = Relu(later)\n later = Relu(x)", "Relu node that gives 'y': value 'later' is not"),
+        ("y = Relu(absent)", "Relu node that gives 'y': value 'absent' is never defined"),
+        ("y = Relu(z)\n z = Relu(y)", "depends on itself"),
         ("y = Relu(x)\n y = Neg(x)", "'y' is defined twice"),
         ("y = Concat(x)", "attribute 'axis' is missing"),
         ("y = Elu<alpha = 1>(x)", "'alpha' must be a float"),
@@ -232,3 +233,42 @@ def test_import_writes_an_equal_program(tmp_path: Path) -> None:
     outputs = shapevm.load(tmp_path / "model.json").run(feed)
     for name, want in zip(("y", "found"), by_runtime(model, feed), strict=True):
         assert_same(outputs[name], want, 1e-5, 1e-6)
+
+
+def test_nodes_may_come_in_any_order() -> None:
+    model = parse("""g (float[2] x, bool c) => (y) {
+        chosen = If<then_branch = a () => (y) { y = Neg(t)
+                                                t = Add(later, x) },
+                    else_branch = b () => (r) { r = Identity(x) }>(c)
+        y = Mul(chosen, later)
+        later = Abs(x)
+    }""")
+    check_model(model, {"x": reals([-1, 2]), "c": np.array(True)}, [reals([0, -8])])
+
+
+def test_a_missing_or_misnamed_input_is_named() -> None:
+    program = shapevm.load(dense_layer())
+    with pytest.raises(shapevm.Error, match="missing.*'x'|'x'.*missing"):
+        program.run({})
+    with pytest.raises(shapevm.Error, match="'X'.*'x'"):
+        program.run({"X": floats(2, 3)})
+
+
+def test_a_sparse_weight_too_large_for_memory_is_refused() -> None:
+    model = parse("g () => (y) { y = Identity(w) }")
+    values, indices = numpy_helper.from_array(reals([7]), "w"), numpy_helper.from_array(ints([0]))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2**50]))
+    with pytest.raises(shapevm.Error, match="memory|allocate"):
+        shapevm.load(model)
+
+
+def test_another_domain_runs_the_hosts_operator() -> None:
+    repeat = shapevm.Operator(
+        "local.Repeat",
+        lambda x, times: np.repeat(x, times),
+        inputs={"x": ("float32", ["n"])},
+        outputs=[("float32", ["n * times"])],
+        attributes={"times": 2},
+    )
+    model = parse("g (float[N] x) => (y) { t = local.Repeat<times = 3>(x)\n y = Neg(t) }")
+    assert_same(shapevm.load(model, operators=[repeat]).run({"x": reals([1, 2])})["y"], -reals([1, 1, 1, 2, 2, 2]))

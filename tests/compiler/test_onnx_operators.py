@@ -379,3 +379,10 @@ def test_the_old_softmax_over_the_last_axis_fuses_like_the_new() -> None:
     program = shapevm.load(parse(text, 11))
     program.run({"q": floats(2, 4, 9, 16), "k": floats(2, 4, 16, 9), "v": floats(2, 4, 9, 16)})
     assert program.stats.kernel_calls == 1
+
+
+@pytest.mark.parametrize(("steps", "batch"), [(0, 3), (2, 0)])
+def test_a_recurrent_layer_takes_an_empty_input(steps: int, batch: int) -> None:
+    state = floats(1, batch, 2)
+    inputs = [floats(steps, batch, 4), floats(1, 6, 4), floats(1, 6, 2), None, None, state]
+    check_model(*one_node("GRU", 14, inputs, 2, hidden_size=2), [floats(steps, 1, batch, 2), state])

@@ -49,13 +49,7 @@ Results convert_reshape(const Use& use) { return emit_on_inputs(use, {{"copy_zer
 
 Results flatten(const Use& use) { return emit_on_inputs(use, {{"axis", use.integer("axis", 1)}}); }
 
-Results squeeze(const Use& use) {
-  const Argument axes = use.list_or_input("axes", 13, 1);
-  const Tensor known = axes.value ? axes.value.constant() : Tensor();
-  return emit("squeeze", {use.input(0), known && known.size() == 0 ? Value() : axes});
-}
-
-Results unsqueeze(const Use& use) { return emit("expand_dims", {use.input(0), use.list_or_input("axes", 13, 1)}); }
+Results with_axes(const Use& use) { return emit(use.op, {use.input(0), use.list_or_input("axes", 13, 1)}); }
 
 Results convert_transpose(const Use& use) { return emit_on_inputs(use, {{"perm", use.forward("perm")}}); }
 
@@ -183,10 +177,10 @@ constexpr Converter converters[] = {
     {"Slice", convert_slice, "strided_slice"},
     {"SpaceToDepth", space_to_depth},
     {"Split", split},
-    {"Squeeze", squeeze},
+    {"Squeeze", with_axes, "squeeze"},
     {"Tile", tile, "tile"},
     {"Transpose", convert_transpose, "transpose"},
-    {"Unsqueeze", unsqueeze},
+    {"Unsqueeze", with_axes, "expand_dims"},
     {"Upsample", upsample},
 };
 
