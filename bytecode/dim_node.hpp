@@ -76,8 +76,9 @@ struct DimNode {
   std::vector<std::int64_t> coefficients;
   std::int64_t constant = 0;
 
-  DimPool::State* pool = nullptr;  ///< Null for the one `overflow` node.
-  std::uint32_t id = 0;            ///< Above those of its args.
+  DimPool::State* pool = nullptr;   ///< Null for the one `overflow` node.
+  std::uint32_t id = 0;             ///< Above those of its args.
+  std::int64_t newest_symbol = -1;  ///< The highest number of any symbol in it.
 
   mutable Interval bounds;
   /// An expression with the same value, which takes this one's place from now on.

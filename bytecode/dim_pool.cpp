@@ -211,11 +211,12 @@ const DimNode* DimPool::State::intern(DimNode structure) {
 
   structure.pool = this;
   structure.id = static_cast<std::uint32_t>(nodes.size());
-  const DimNode* node = &nodes.emplace_back(std::move(structure));
+  DimNode* node = &nodes.emplace_back(std::move(structure));
   if (total != nullptr) total->users.push_back(node);
   for (const Dim arg : node->args) {
     if (arg.is_constant()) continue;
     arg.node()->users.push_back(node);
+    node->newest_symbol = std::max(node->newest_symbol, arg.node()->newest_symbol);
     node->is_stale = node->is_stale || arg.node()->is_stale || arg.node()->replacement;
   }
   refresh_bounds(*node);
@@ -274,7 +275,7 @@ DimPool::~DimPool() { delete state_; }
 
 Dim DimPool::symbol(std::string name, Range range, std::optional<std::int64_t> sample) {
   DimNode node{DimKind::symbol};
-  node.constant = static_cast<std::int64_t>(state_->symbol_names.size());
+  node.constant = node.newest_symbol = static_cast<std::int64_t>(state_->symbol_names.size());
   node.bounds = {range.lowest, range.highest};
   node.can_fail = false;
   node.is_sampled = true;

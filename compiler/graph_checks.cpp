@@ -30,17 +30,17 @@ void GraphBuilder::require(Dim condition, std::string_view message, const Dims& 
     return;
   }
   CheckFailed failure{error_code_, {}, shown, axis};
-  bool overflowed = false;
+  bool has_overflowed = false;
   for (const Dim dim : shown) {
     const std::size_t hole = message.find("{}");
     if (hole == std::string_view::npos) break;
     const std::optional<std::int64_t> value = evaluate(pool_.simplify(dim));
-    overflowed = overflowed || (!holds && !value);
+    has_overflowed = has_overflowed || (!holds && !value);
     failure.message.append(message.substr(0, hole)).append(value ? std::to_string(*value) : to_string(dim));
     message.remove_prefix(hole + 2);
   }
   failure.message += message;
-  if (overflowed) failure.message = "a size overflows int64";
+  if (has_overflowed) failure.message = "a size overflows int64";
   throw failure;
 }
 

@@ -86,8 +86,8 @@ class FactStore {
   const Fact* opaque(DType dtype, Dims shape, vm::Site site);
   /// A result of the graph. If a kernel computes its elements and a rule may read them, they become new symbols.
   const Fact* result(ops::Value value, vm::Site site);
-  /// The result of an operator whose first operand has no known rank, if its shape does not need that. Otherwise null.
-  const Fact* result_without_rank(const vm::Instruction& instruction, const Facts& operands, vm::Site site);
+  /// What is still known of the result of an `apply` that the graph could not decide. May be null.
+  const Fact* undecided_result(const vm::Instruction& instruction, const Facts& operands, vm::Site site);
   /// The result of a `direct` instruction.
   const Fact* sequence_result(const vm::Instruction& instruction, const Facts& operands, vm::Site site);
 
@@ -105,7 +105,6 @@ class FactStore {
   const Fact* merge_sequences(const Fact& known, const Fact& arriving, Meeting& meeting);
   const Fact* first_at_loop(const Fact& arriving, Meeting& meeting);
   Dim merge_sizes(Dim known, Dim arriving, Meeting& meeting, Range range = {0});
-  bool is_invariant(Dim dim, const Meeting& meeting);
 
   const vm::Executable& executable_;
   DimPool& pool_;

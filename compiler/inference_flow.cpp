@@ -303,8 +303,6 @@ class Flow::Walker {
         for (const ops::Value value : graph.apply(executable_, instruction, pc(), std::move(args))) {
           results.push_back(store_.result(value, stack_.back()));
         }
-      } else if (instruction.opcode == Opcode::apply) {
-        results = {store_.result_without_rank(instruction, frame.operands, stack_.back())};
       }
     } catch (const Undecided&) {
     } catch (const Error&) {
@@ -312,7 +310,9 @@ class Flow::Walker {
     } catch (CheckFailed& check) {
       return fail(frame, std::move(check));
     }
-    if (results.empty() && instruction.opcode == Opcode::kernel) {
+    if (results.empty() && instruction.opcode == Opcode::apply) {
+      results = {store_.undecided_result(instruction, frame.operands, stack_.back())};
+    } else if (results.empty() && instruction.opcode == Opcode::kernel) {
       for (const std::uint32_t reg : instruction.outs) {
         const Fact* out = frame.registers[reg];
         results.push_back(out != nullptr && out->shape ? store_.opaque(out->type.dtype, *out->shape, stack_.back())

@@ -1,5 +1,6 @@
 // Merges the facts of paths that meet. At the head of a loop, a fact can only widen, and only a few times.
 #include <algorithm>
+#include <utility>
 
 #include "bytecode/dim_node.hpp"
 #include "compiler/graph_builder.hpp"
@@ -7,10 +8,14 @@
 
 namespace shapevm::compiler {
 
-bool FactStore::is_invariant(Dim dim, const Meeting& meeting) {
-  const std::vector<std::uint32_t> symbols = symbols_of(dim);
-  return meeting.loop == 0 || symbols.empty() || symbols.back() < meeting.first_varying_symbol;
+namespace {
+
+bool is_invariant(Dim dim, const Meeting& meeting) {
+  return meeting.loop == 0 || dim.is_constant() ||
+         std::cmp_less(dim.node()->newest_symbol, meeting.first_varying_symbol);
 }
+
+}  // namespace
 
 Dim FactStore::merge_sizes(Dim known, Dim arriving, Meeting& meeting, Range range) {
   const Dim a = pool_.simplify(known);

@@ -1,5 +1,5 @@
-// The shapes of results that the graph cannot give: of operators on sequences, and on tensors of unknown rank. Their
-// checks are left to the run.
+// The shapes of results that the graph cannot give: of operators on sequences, and where a rank or an axis is not
+// known. Their checks are left to the run.
 #include "compiler/inference_facts.hpp"
 #include "core/limits.hpp"
 
@@ -14,22 +14,43 @@ std::optional<std::ptrdiff_t> axis_of(const vm::Instruction& instruction, std::s
   return axis < 0 ? axis + count : axis;
 }
 
+/// For an operator whose axes are not known until it runs: the result's rank, if the number of axes decides it.
+std::optional<std::int64_t> rank_for_any_axes(const vm::Instruction& instruction, std::int64_t rank,
+                                              std::optional<std::int64_t> axis_count) {
+  const std::string& name = instruction.op->name;
+  const bool reduces = name.starts_with("reduce_");
+  if (name == "strided_slice" || name == "pad" || (reduces && instruction.attrs["keepdims"].flag())) return rank;
+  if (axis_count.value_or(0) == 0) return std::nullopt;
+  if (name == "expand_dims") return rank + *axis_count;
+  return reduces || name == "squeeze" ? std::optional(rank - *axis_count) : std::nullopt;
+}
+
 }  // namespace
 
-const Fact* FactStore::result_without_rank(const vm::Instruction& instruction, const Facts& operands, vm::Site site) {
+const Fact* FactStore::undecided_result(const vm::Instruction& instruction, const Facts& operands, vm::Site site) {
+  if (instruction.outs.size() != 1 || instruction.op->is_custom || operands.empty()) return nullptr;
   const std::string& name = instruction.op->name;
-  if (name == "size") return opaque(DType::int64, {}, site);
-  if (name == "shape") return opaque(DType::int64, {any_size}, site);
-  if (name != "reshape" && name != "broadcast_to") return nullptr;
-  const ops::Value target = operands[1] != nullptr ? operands[1]->value : nullptr;
-  if (target == nullptr || target->shape.size() != 1) return nullptr;
-  const Dim rank = pool_.simplify(target->shape[0]);
-  if (!rank.is_constant() || rank.value() > limits::rank) return nullptr;
-  Dims shape = graph_->known_values(target).value_or(Dims(static_cast<std::size_t>(rank.value()), any_size));
-  // Smaller numbers may stand for other sizes.
-  const std::int64_t least = instruction.attrs["copy_zeros"].flag() ? 1 : 0;
-  for (Dim& size : shape) size = range_of(size).lowest >= least ? size : any_size;
-  return opaque(instruction.out_types[0].dtype, std::move(shape), site);
+  const DType dtype = instruction.out_types[0].dtype;
+  if (name == "size") return opaque(dtype, {}, site);
+  if (name == "shape") return opaque(dtype, {any_size}, site);
+
+  const ops::Value first = operands[0] != nullptr ? operands[0]->value : nullptr;
+  const ops::Value list = operands.size() > 1 && operands[1] != nullptr ? operands[1]->value : nullptr;
+  const Dim length = list != nullptr ? product(list->shape) : Dim(0);
+  const bool is_counted = list != nullptr && length.is_constant() && length.value() <= limits::rank;
+  const auto with_rank = [](std::int64_t rank) { return Dims(static_cast<std::size_t>(rank), any_size); };
+  if ((name == "reshape" || name == "broadcast_to") && is_counted) {
+    Dims shape = graph_->known_values(list).value_or(with_rank(length.value()));
+    // Smaller numbers may stand for other sizes.
+    const std::int64_t least = instruction.attrs["copy_zeros"].flag() ? 1 : 0;
+    for (Dim& size : shape) size = range_of(size).lowest >= least ? size : any_size;
+    return opaque(dtype, std::move(shape), site);
+  }
+  if (first == nullptr) return nullptr;
+  if (name == "cumsum") return opaque(dtype, first->shape, site);
+  const auto rank =
+      rank_for_any_axes(instruction, ops::rank_of(first), is_counted ? std::optional(length.value()) : std::nullopt);
+  return rank >= 0 && rank <= limits::rank ? opaque(dtype, with_rank(*rank), site) : nullptr;
 }
 
 const Fact* FactStore::sequence_result(const vm::Instruction& instruction, const Facts& operands, vm::Site site) {

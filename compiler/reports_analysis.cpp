@@ -51,18 +51,27 @@ std::optional<Error> ReportAnalysis::run(std::uint32_t function, GivenInputs giv
   return std::nullopt;
 }
 
-bool ReportAnalysis::depends_on_inputs_alone(Dim dim) const {
-  const std::vector<std::uint32_t> symbols = symbols_of(dim);
-  return std::all_of(symbols.begin(), symbols.end(), [&](auto symbol) { return store.origins()[symbol].is_input(); });
+bool ReportAnalysis::depends_on_inputs_alone(Dim dim) {
+  const auto is_of_inputs = [&](Dim part) { return part.is_constant() || is_of_inputs_.at(part.node()); };
+  visit_upwards(
+      dim, [&](const DimNode& node) { return is_of_inputs_.contains(&node); },
+      [&](const DimNode& node) {
+        is_of_inputs_[&node] = node.kind == DimKind::symbol
+                                   ? store.origins()[node.constant].is_input()
+                                   : std::all_of(node.args.begin(), node.args.end(), is_of_inputs);
+      });
+  return is_of_inputs(dim);
 }
 
 std::string ReportAnalysis::text_of(Dim dim) {
   dim = pool.simplify(dim);
-  const std::string text = to_string(dim);
-  if (text.find('?') != std::string::npos) {
-    for (const std::uint32_t symbol : symbols_of(dim)) mentioned.insert(symbol);
-  }
-  return printable(text);
+  visit_upwards(
+      dim, [&](const DimNode& node) { return printed_.contains(&node); },
+      [&](const DimNode& node) {
+        printed_.insert(&node);
+        if (node.kind == DimKind::symbol) mentioned.insert(static_cast<std::uint32_t>(node.constant));
+      });
+  return printable(to_string(dim));
 }
 
 std::string ReportAnalysis::type_text(const Fact* fact) {

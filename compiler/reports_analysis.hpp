@@ -3,6 +3,8 @@
 
 #include <map>
 #include <set>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "compiler/inference_flow.hpp"
 #include "compiler/reports.hpp"
@@ -31,7 +33,7 @@ class ReportAnalysis {
   std::string type_text(const Fact* fact);
   /// Such as "[batch, 12]", for a small integer tensor whose elements follow from the inputs. Otherwise empty.
   std::string values_text(const Fact* fact);
-  bool depends_on_inputs_alone(Dim dim) const;
+  bool depends_on_inputs_alone(Dim dim);
 
   DimPool pool;
   FactStore store;
@@ -45,6 +47,9 @@ class ReportAnalysis {
  private:
   std::optional<Error> run(std::uint32_t function, GivenInputs given, bool trusts_hints);
   std::string text_of(Dim dim);
+
+  std::unordered_map<const DimNode*, bool> is_of_inputs_;
+  std::unordered_set<const DimNode*> printed_;
 };
 
 }  // namespace shapevm::compiler

@@ -134,9 +134,8 @@ class FunctionDrawing {
         std::vector<std::uint32_t> members = step.sources;
         std::erase_if(members, [&](std::uint32_t pc) { return pc == 0 || is_grouped[pc]; });
         if (step.sources.size() < 2 || members.empty()) continue;
-        const std::string kernel = step.kernel->describe();
-        text_ += cat({"    subgraph cluster_", id(members[0]), " {\n      label=\"fused ",
-                      escaped(kernel.substr(0, kernel.find_first_of(" :("))), "\"; tooltip=\"", escaped(kernel),
+        text_ += cat({"    subgraph cluster_", id(members[0]), " {\n      label=fused; tooltip=\"",
+                      escaped(step.kernel->describe()),
                       "\"; style=filled; fillcolor=\"#dae8fc\"; color=\"#6c8ebf\";\n     "});
         for (const std::uint32_t pc : members) {
           is_grouped[pc] = true;

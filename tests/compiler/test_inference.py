@@ -86,6 +86,19 @@ def test_a_reshape_gives_a_rank_to_a_tensor_without_one(optimize: bool) -> None:
     assert shape_of(source, optimize) == (4, None)
 
 
+@pytest.mark.parametrize(
+    ("instruction", "rank"),
+    [
+        (op("reduce_sum", ["x", "axes"], keepdims=True), 2),
+        (op("reduce_max", ["x", "axes"]), 1),
+        (op("expand_dims", ["x", "axes"]), 3),
+        (op("strided_slice", ["x", [0], [1], "axes"]), 2),
+    ],
+)
+def test_axes_given_at_run_time_keep_the_rank(optimize: bool, instruction: Json, rank: int) -> None:
+    assert shape_of(program([X, declare("axes", "int64", [1])], [instruction]), optimize) == (None,) * rank
+
+
 def test_branches_keep_what_their_arms_agree_on(optimize: bool) -> None:
     doubled = op("concat", ["x", "x"], axis=1)
     source = program([X, FLAG], branch("flag", [doubled], [op("neg", ["x"])]))
