@@ -46,6 +46,7 @@ History::Change History::begin_change() const {
 void History::push(Change change) {
   change.bytes = sizeof change;
   for (const Overwritten& old : change.registers) change.bytes += weight(old.value);
+  for (const Overwritten& old : change.released) change.bytes += weight(old.value);
   for (const Tensor& value : change.left_frame) change.bytes += weight(value);
   changes_.push_back(std::move(change));
   bytes_ += changes_.back().bytes;
@@ -59,17 +60,26 @@ void History::advance(bool continues) {
   const auto save = [&](std::size_t frame, std::uint32_t reg) {
     change.registers.push_back({reg, machine_.registers(frame)[reg]});
   };
+  const auto save_released = [&](std::size_t frame, std::span<const std::uint32_t> releases) {
+    for (const std::uint32_t reg : releases) change.released.push_back({reg, machine_.registers(frame)[reg]});
+  };
   const vm::Instruction* instruction = instruction_at(change.site);
   const std::size_t frame = change.depth - 1;
   if (const vm::Region* region = machine_.prepare()) {
     for (const vm::RegionResult& result : region->results) save(frame, result.reg);
+    save_released(frame, region->releases);
   } else if (instruction->opcode == vm::Opcode::ret && frame > 0) {
     const std::span<const Tensor> registers = machine_.registers(frame);
     change.left_frame.assign(registers.begin(), registers.end());
     change.left_dimensions = dimensions_.back();
-    for (const std::uint32_t reg : instruction_at(machine_.stack()[frame - 1])->outs) save(frame - 1, reg);
-  } else if (instruction->opcode != vm::Opcode::call) {
-    for (const std::uint32_t reg : instruction->outs) save(frame, reg);
+    const vm::Instruction* call = instruction_at(machine_.stack()[frame - 1]);
+    for (const std::uint32_t reg : call->outs) save(frame - 1, reg);
+    save_released(frame - 1, call->releases);
+  } else {
+    save_released(frame, instruction->releases);
+    if (instruction->opcode != vm::Opcode::call) {
+      for (const std::uint32_t reg : instruction->outs) save(frame, reg);
+    }
   }
 
   finished_ = machine_.step();
@@ -93,6 +103,7 @@ void History::revert(Change& change) {
     dimensions_.pop_back();
   }
   const std::span<Tensor> registers = machine_.registers(machine_.stack().size() - 1);
+  for (Overwritten& old : change.released) registers[old.reg] = std::move(old.value);
   for (Overwritten& old : change.registers) registers[old.reg] = std::move(old.value);
   if (machine_.stack().size() < change.depth) {
     machine_.jump(machine_.stack().back().pc - 1);

@@ -51,7 +51,8 @@ class History {
     vm::Site site;
     std::size_t depth = 0;
     std::vector<Overwritten> registers;
-    std::vector<Tensor> left_frame;  ///< For a return.
+    std::vector<Overwritten> released;  ///< Of the same frame: emptied after their last use.
+    std::vector<Tensor> left_frame;     ///< For a return.
     std::vector<DimensionValue> left_dimensions;
     std::size_t bytes = 0;
   };

@@ -104,7 +104,8 @@ const Tensor* Debugger::State::find(std::string_view name, std::size_t frame) {
 const Tensor& Debugger::State::value_of(std::string_view name, std::size_t frame) {
   if (const Tensor* value = find(name, frame)) return *value;
   if (find_register(name, frame)) {
-    misuse(cat({"register ", quote(name), " has no value yet", is_lowered ? ", or is fused away" : ""}));
+    misuse(cat(
+        {"register ", quote(name), " has no value yet", is_lowered ? ", is fused away or is no longer needed" : ""}));
   }
   std::vector<std::string> names = executable.functions[machine.stack()[frame].function].register_names;
   for (const NamedTensor& own : user_registers) names.push_back(own.name);

@@ -13,7 +13,8 @@ namespace {
 compiler::Options for_debugging(compiler::Options options, std::string entry, bool is_lowered) {
   options.entry = std::move(entry);
   options.optimize = is_lowered;
-  options.keep_registers = true;
+  // A register that is kept must be stored, which would rule out fusion.
+  options.keep_registers = !is_lowered;
   options.keep_listings = true;
   return options;
 }
@@ -144,6 +145,7 @@ bool Debugger::State::check_values(Stop& stop) {
     for (const auto& [reg, old] : history.overwritten()) {
       const std::string& name = executable.functions[site().function].register_names[reg];
       const Tensor& value = registers[reg];
+      if (!value) continue;
       const bool met = (trigger.reason == Stop::Reason::nan && api::holds_nan(value)) ||
                        (trigger.reason == Stop::Reason::inf && api::holds_infinity(value)) ||
                        (trigger.info.is_watch && name == trigger.info.where && !api::are_identical(old, value));

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import shapevm
-from support import ROOT, assert_same
+from support import ROOT, assert_same, declare, op, program
 
 LOOP = ROOT / "examples/growing_loop.json"
 
@@ -65,10 +65,41 @@ def test_another_thread_interrupts() -> None:
     thread.join()
 
 
-def test_lowered_mode_takes_fewer_steps_to_the_same_result() -> None:
+def test_lowered_mode_takes_fused_steps_to_the_same_result() -> None:
     loaded = shapevm.load(ROOT / "examples/attention.json")
     steps: list[shapevm.Step] = []
     debugger = shapevm.Debugger(loaded, lowered=True, on_instruction=steps.append)
     debugger.resume()
-    assert max(step.count for step in steps) >= 5
+    assert max(step.count for step in steps) >= 5 and "scores" not in debugger.registers()
     assert_same(debugger.outputs()["context"], loaded.run()["context"])
+
+
+def test_going_back_in_lowered_mode_restores_released_registers() -> None:
+    code = [
+        op("less", ["n", 2], "small"),
+        {"op": "branch", "args": ["small"], "then": "base", "else": "recurse"},
+        {"label": "base"},
+        {"op": "move", "args": ["n"], "out": "y"},
+        {"op": "return"},
+        {"label": "recurse"},
+        op("sub", ["n", 1], "a"),
+        {"op": "call", "function": "main", "args": ["a"], "out": "a"},
+        op("sub", ["n", 2], "b"),
+        {"op": "call", "function": "main", "args": ["b"], "out": "b"},
+        op("add", ["a", "b"]),
+    ]
+    debugger = shapevm.Debugger(shapevm.load(program([declare("n", "int64", [])], code)), {"n": 6}, lowered=True)
+
+    def state() -> dict[str, object]:
+        return {name: debugger[name].tolist() for name in debugger.registers()}
+
+    states = []
+    while not debugger.is_finished:
+        states.append(state())
+        debugger.step()
+    for earlier in reversed(states):
+        debugger.back()
+        assert state() == earlier
+    debugger.on_instruction = lambda step: debugger.current is None
+    debugger.resume()
+    assert debugger.outputs()["y"] == 8
