@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <clocale>
 #include <cstdio>
 #include <cstdlib>
@@ -22,6 +21,7 @@ constexpr int history_lines = 1000;
 constexpr std::size_t most_completions_shown = 60;
 
 std::atomic<Session*> interruptible{nullptr};
+std::atomic<bool> was_interrupted{false};
 
 /// While it lives, Ctrl-C interrupts the session's command.
 class InterruptScope {
@@ -29,7 +29,10 @@ class InterruptScope {
   explicit InterruptScope(Session& session) {
     interruptible = &session;
     struct sigaction action = {};
-    action.sa_handler = [](int) { interruptible.load()->interrupt(); };
+    action.sa_handler = [](int) {
+      was_interrupted = true;
+      interruptible.load()->interrupt();
+    };
     action.sa_flags = SA_RESTART;
     sigaction(SIGINT, &action, &previous_);
   }
@@ -92,10 +95,11 @@ class LineEditor {
   /// Nothing at the end of input. Ctrl-C drops the line that is being typed.
   std::optional<std::string> read() {
     for (;;) {
+      // libedit reports Ctrl-C during a history search as the end of input.
+      was_interrupted = false;
       int count = 0;
       const char* text = el_gets(editor_, &count);
       if (text != nullptr) return remember(std::string(trim(text)));
-      const bool was_interrupted = count < 0 && errno == EINTR;
       std::puts("");
       if (!was_interrupted) return std::nullopt;
     }

@@ -130,7 +130,7 @@ std::span<const Session::Command> Session::commands() {
        .summary = "show the code",
        .details = "  list          around the next instruction\n  list 40       around position 40\n"
                   "  list 10, 60\n  list body     a whole function\n  list body:3"},
-      {.name = "backtrace", .aliases = "bt", .run = &Session::backtrace, .summary = "show the calls in progress"},
+      {.name = "backtrace", .aliases = "bt where", .run = &Session::backtrace, .summary = "show the calls in progress"},
       {.name = "frame",
        .aliases = "f",
        .run = &Session::frame,
@@ -187,6 +187,8 @@ void Session::help(std::string_view rest) {
     }
     return say(instructions_help);
   }
+  const std::vector<OperatorInfo> all = operators();
+  if (const auto op = std::ranges::find(all, rest, &OperatorInfo::name); op != all.end()) return say(op->signature);
   if (const Command* command = find_command(rest)) {
     say(trim(usage(*command)), Style::name);
     say(fmt::format("{}{}{}", command->summary, command->aliases.empty() ? "" : "; also: ", command->aliases));
@@ -194,9 +196,8 @@ void Session::help(std::string_view rest) {
     return;
   }
   std::vector<std::string> topics;
-  for (const OperatorInfo& op : operators()) {
-    if (rest == "operators" || rest == op.name) say(op.signature);
-    if (rest == op.name) return;
+  for (const OperatorInfo& op : all) {
+    if (rest == "operators") say(op.signature);
     topics.push_back(op.name);
   }
   if (rest == "operators") return;

@@ -27,6 +27,7 @@ bool Interruptions::is_cancelled() const { return static_cast<bool>(nb::bool_(ca
 
 bool Interruptions::poll() {
   using namespace std::chrono_literals;
+  if (PollScope::current != this) return false;
   // Each check waits for the GIL, up to 5 ms if another thread is busy.
   const auto interval = cancel_.is_none() ? 50ms : 15ms;
   const auto now = std::chrono::steady_clock::now();
@@ -39,6 +40,7 @@ bool Interruptions::poll() {
   // Python handles signals on the main thread alone.
   if (!cancel_.is_none() || gettid() == getpid()) {
     take_gil(released_);
+    const PollScope scope(nullptr);
     try {
       stop = PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0 || (!cancel_.is_none() && is_cancelled());
     } catch (nb::python_error& error) {

@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 
 #include <chrono>
+#include <utility>
 
 #include "shapevm/error.hpp"
 
@@ -15,11 +16,28 @@ namespace nb = nanobind;
 /// touch Python objects. Such a thread sleeps here instead, until the process ends.
 [[noreturn]] void park_thread();
 
+class Interruptions;
+
+/// Says who may release this thread's GIL, if anyone. A debugger polls while it is only being read too, when Python
+/// code is the caller and the GIL must stay.
+class PollScope {
+ public:
+  explicit PollScope(const Interruptions* polled) : outer_(std::exchange(current, polled)) {}
+  PollScope(const PollScope&) = delete;
+  ~PollScope() { current = outer_; }
+
+  static inline thread_local const Interruptions* current = nullptr;
+
+ private:
+  const Interruptions* outer_;
+};
+
 /// Runs `work`, Python code that a run calls back, whether or not the run has released the GIL.
 template <typename Work>
 auto with_gil(Work&& work) {
   const nb::gil_scoped_acquire gil;
   if (!gil) park_thread();
+  const PollScope scope(nullptr);
   return work();
 }
 
@@ -32,6 +50,7 @@ class Interruptions {
     cancel_ = cancel;
     if (!cancel.is_none() && is_cancelled()) throw Error(ErrorCode::cancelled, "the run was cancelled");
     try {
+      const PollScope scope(this);
       work();
     } catch (...) {
       finish();

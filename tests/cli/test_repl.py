@@ -276,6 +276,8 @@ def test_ctrl_c_interrupts_the_run_or_drops_the_line(terminal: Terminal) -> None
     assert "interrupted" in terminal.type("\x03")
     terminal.type("quit", "quit")
     terminal.ask("\x03")
+    terminal.type("\x12", "bck:")
+    terminal.type("\x03")
     assert "#0" in terminal.ask("bt\n")
 
 
