@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 import shapevm
 
 CONTEXT = 1024  # GPT-2 has no position embedding past this.
+END_OF_TEXT = 50256
 
 
 def greedy_tokens(program: shapevm.Program, prompt: Sequence[int]) -> Iterator[int]:
@@ -38,15 +39,14 @@ def main() -> None:
     args = parser.parse_args()
 
     tokenizer = Tokenizer.from_file(args.folder / "tokenizer.json").compile()
-    end_of_text = tokenizer.token_to_id("<|endoftext|>")
-    prompt = tokenizer.encode(args.prompt).ids or [end_of_text]
+    prompt = tokenizer.encode(args.prompt).ids or [END_OF_TEXT]
     if len(prompt) + args.tokens > CONTEXT:
         parser.error(f"the prompt and the new tokens must fit in {CONTEXT} tokens")
     tokens = islice(greedy_tokens(shapevm.load(args.folder / "gpt2.onnx"), prompt), args.tokens)
 
     print(args.prompt, end="", flush=True)
     stream = tokenizer.decode_stream()  # One character may take several tokens.
-    for token in takewhile(lambda token: token != end_of_text, tokens):
+    for token in takewhile(lambda token: token != END_OF_TEXT, tokens):
         print(stream.step(token) or "", end="", flush=True)
     print()
 
