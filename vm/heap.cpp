@@ -166,25 +166,29 @@ Heap::Block* Heap::refill(std::size_t bytes) {
   return obtain(bytes);
 }
 
-Heap::Block* Heap::obtain(std::size_t bytes) {
-  const std::size_t size_class = class_of(bytes);
-  const std::size_t size = footprint(size_class);
+void Heap::require_room(std::size_t bytes) {
+  const std::size_t size = footprint(class_of(bytes));
   if (held_ + size > limit_) trim();
   if (held_ + size > limit_) {
     refuse(bytes, cat({"the memory limit is ", limit_, " bytes and ", held_, " are in use"}));
   }
   // Linux grants memory that it does not have, and kills the process that touches it.
   if (unverified_ + size > 64 * mebibyte) {
-    if (size > available_memory()) {
+    if (size > available_memory(held_)) {
       trim();
-      const std::size_t available = available_memory();
+      const std::size_t available = available_memory(held_);
       if (bytes > available) refuse(bytes, cat({"the machine can give only ", available}));
     }
     unverified_ = 0;
   } else {
     unverified_ += size;
   }
+}
 
+Heap::Block* Heap::obtain(std::size_t bytes) {
+  require_room(bytes);
+  const std::size_t size_class = class_of(bytes);
+  const std::size_t size = footprint(size_class);
   const Allocator& allocator = home_->allocator;
   void* memory = allocator.allocate(allocator.context, size, alignment);
   if (memory == nullptr) {

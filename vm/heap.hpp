@@ -114,6 +114,9 @@ class Heap {
   }
   void release(Workspace& workspace) noexcept;
 
+  /// Throws unless this much more would be within the limit, and within what the machine has.
+  void require_room(std::size_t bytes);
+
   /// Frees every block that is not in use.
   void trim() noexcept;
 

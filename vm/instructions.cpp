@@ -8,6 +8,9 @@
 namespace shapevm::vm {
 namespace {
 
+/// In all frames together. Deep recursion of a large function would otherwise take memory that no limit counts.
+constexpr std::size_t most_registers = 10'000'000;
+
 /// Puts the tensors that an operator makes under the VM's allocator and memory limit.
 class HeapSource final : public TensorSource {
  public:
@@ -57,6 +60,11 @@ void Machine::run_direct(const Instruction& instruction, Tensor* registers) {
   const std::size_t count = instruction.args.size();
   reserve_pending(count);
   for (std::size_t i = 0; i < count; ++i) pending_[i] = read(instruction.args[i], registers);
+  // A sequence's list of handles is not in the heap, and doubles when it is full.
+  const std::size_t items = count > 0 && pending_[0] ? pending_[0].items().size() : 0;
+  if (items >= 1024 && std::has_single_bit(items) && instruction.out_types[0].is_sequence) {
+    heap_.require_room(2 * items * sizeof(Tensor));
+  }
   // With its register emptied, a sequence that is not needed again can grow in place.
   Tensor& out = registers[instruction.outs[0]];
   for (const Operand& arg : instruction.args) {
@@ -95,6 +103,9 @@ void Machine::run_direct(const Instruction& instruction, Tensor* registers) {
 void Machine::run_call(const Instruction& instruction) {
   if (stack_.size() >= limits::call_depth) {
     throw Error(ErrorCode::limit, cat({"the call depth is above the limit of ", limits::call_depth}));
+  }
+  if (top_ + executable_.functions[instruction.target].register_names.size() > most_registers) {
+    throw Error(ErrorCode::limit, cat({"the calls in progress are above the limit of ", most_registers, " registers"}));
   }
   const std::size_t count = instruction.args.size();
   const std::size_t caller = base_;

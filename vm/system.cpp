@@ -67,7 +67,7 @@ int usable_cpus() {
   return static_cast<int>(count);
 }
 
-std::size_t available_memory() {
+std::size_t available_memory(std::size_t allocated) {
   const std::int64_t page = sysconf(_SC_PAGESIZE);
   const std::string summary = contents("/proc/meminfo");
   std::int64_t bytes = (number_after(summary, "MemAvailable:") + number_after(summary, "SwapFree:")) * 1024;
@@ -80,6 +80,7 @@ std::size_t available_memory() {
       if (limit > 0) bytes = std::min(bytes, limit - resident);
     }
   }
+  bytes -= std::max<std::int64_t>(static_cast<std::int64_t>(allocated) - resident, 0);
   return static_cast<std::size_t>(std::max<std::int64_t>(bytes, 0));
 }
 

@@ -9,6 +9,7 @@ namespace shapevm::vm {
 int usable_cpus();
 
 /// The bytes that could be touched now without the process being killed for it. Reads several files.
-std::size_t available_memory();
+/// `allocated` is what the caller has already, of which the system knows only the part that has been touched.
+std::size_t available_memory(std::size_t allocated);
 
 }  // namespace shapevm::vm
