@@ -18,6 +18,7 @@ struct LoopCode {
   const Code* code = nullptr;  ///< Of type LoopFunction.
   /// The scratch that it needs, with the columns rounded up to a multiple of 16.
   int scratch_bytes_per_column = 0;
+  int least_scratch_columns = 0;
 };
 
 /// No step may be Step::any. Gives no code where the cache generates none, or the formula has a term with no vector

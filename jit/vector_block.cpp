@@ -40,6 +40,13 @@ Vec VectorBlock::multiply_add(Vec a, Vec b, Vec c, int lane_bytes) {
   return append({.kind = Kind::multiply_add, .args = {a, b, c}, .access = {.size = lane_bytes}});
 }
 
+Vec VectorBlock::select(Vec condition, Vec a, Vec b) {
+  const auto is_zero = [&](Vec x) { return operations[x.id].kind == Kind::constant && operations[x.id].bits == 0; };
+  if (is_zero(b)) return bit_and(a, condition);
+  if (is_zero(a)) return unless(condition, b);
+  return append({Kind::select, Inst::kIdNone, {condition, a, b}});
+}
+
 Vec VectorBlock::round(Rounding rounding, Vec a, int lane_bytes) {
   const Inst::Id single = is_avx512 ? Inst::kIdVrndscaleps : Inst::kIdVroundps;
   const Inst::Id twice = is_avx512 ? Inst::kIdVrndscalepd : Inst::kIdVroundpd;

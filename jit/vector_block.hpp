@@ -35,13 +35,18 @@ enum class Predicate : std::uint8_t {
   greater = 30,
 };
 
+/// Short rows go this many at a time: one to each lane of 128 bits.
+inline constexpr int group_rows = 4;
+
 /// Which of an operand's elements a load or a store moves.
 struct Access {
   int operand = 0;
   int size = 4;  ///< Bytes per element. A load extends smaller ones to a lane.
   bool is_signed = false;
+  int row = 0;       ///< In a group of rows.
   int position = 0;  ///< Vectors past the current column.
   int half = 0;      ///< Elements of 8 bytes take two registers.
+  bool is_grouped = false;
   bool is_tail = false;
 };
 
@@ -115,7 +120,7 @@ class VectorBlock {
   Vec compare(Inst::Id instruction, int lane_bytes, Vec a, Vec b, int immediate = -1);
   Vec compare_floats(Predicate predicate, Vec a, Vec b, int lane_bytes = 4);
   Vec multiply_add(Vec a, Vec b, Vec c, int lane_bytes);
-  Vec select(Vec condition, Vec a, Vec b) { return append({Kind::select, Inst::kIdNone, {condition, a, b}}); }
+  Vec select(Vec condition, Vec a, Vec b);
   Vec bit_and(Vec a, Vec b) { return apply(Inst::kIdVandps, a, b); }
   Vec bit_or(Vec a, Vec b) { return apply(Inst::kIdVorps, a, b); }
   Vec bit_xor(Vec a, Vec b) { return apply(Inst::kIdVxorps, a, b); }

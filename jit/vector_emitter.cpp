@@ -259,7 +259,7 @@ class VectorEmitter::Allocator {
         e_.store(value, access.is_tail ? result_register(operation) : value, access);
         break;
       case Kind::store_one:
-        e_.store_bytes(x86::ptr(e_.pointers_[access.operand]), value, access.size);
+        e_.store_bytes(x86::ptr(e_.row_start(access)), value, access.size);
         break;
       case Kind::keep:
         a_.vmovaps(e_.kept(operation), e_.vector(value));

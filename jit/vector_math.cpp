@@ -49,13 +49,14 @@ class Functions {
     const Vec biased = multiply_add(x, number(log2_e), offset);
     const Vec n = sub(biased, offset);
     const Vec r = subtract_product(subtract_product(x, n, format_.ln2_high), n, format_.ln2_low);
-    const auto reduced_exp = [&] { return multiply_add(multiply_add(exp_series(r), r, number(1)), r, number(1)); };
-    if (b_.is_avx512) return apply(Inst::kIdVscalefps, Inst::kIdVscalefpd, b_.bit_and(reduced_exp(), is_positive), n);
+    const Vec scale = b_.is_avx512 ? n : b_.bit_and(biased, is_positive);
+    const Vec reduced = multiply_add(multiply_add(exp_series(r), r, number(1)), r, number(1));
+    if (b_.is_avx512) return apply(Inst::kIdVscalefps, Inst::kIdVscalefpd, b_.bit_and(reduced, is_positive), scale);
     // 2^n in two factors, since it need not be a normal float.
-    const Vec half = shift_right(biased, 1);
-    const Vec second = b_.bit_and(power_of_two(apply(Inst::kIdVpsubd, Inst::kIdVpsubq, biased, half)), is_positive);
-    const Vec first = power_of_two(half);
-    return mul(mul(reduced_exp(), first), second);
+    const Vec half = shift_right(scale, 1);
+    const Vec rest = apply(Inst::kIdVpsubd, Inst::kIdVpsubq, scale, half);
+    const Vec product = mul(reduced, power_of_two(half));
+    return mul(product, power_of_two(rest));
   }
 
   Vec tanh(Vec x) {

@@ -42,7 +42,7 @@ VectorEmitter::VectorEmitter(Emitter& assembler, std::vector<x86::Gp> pointers, 
       frame_bytes_(assembler.newLabel()) {}
 
 int VectorEmitter::allocate(int bytes) {
-  const int alignment = std::min(bytes, vector_bytes());
+  const int alignment = bytes < vector_bytes() ? 8 : vector_bytes();
   const int offset = (frame_size_ + alignment - 1) / alignment * alignment;
   frame_size_ = offset + bytes;
   return offset;
@@ -101,21 +101,42 @@ x86::Mem VectorEmitter::home(const Operation& operation) {
   return x86::ptr(constants_start_, static_cast<int>(index) * vector_bytes());
 }
 
-x86::Mem VectorEmitter::kept(const Operation& operation) const {
-  const int vectors = operation.access.position * kept_rows_ + static_cast<int>(operation.bits);
-  return x86::ptr(loop_registers::scratch, column, log2_of(4 * kept_rows_), vectors * vector_bytes());
+x86::Mem VectorEmitter::kept(const Operation& operation) {
+  const Access& access = operation.access;
+  const int offset = ((access.position + access.row) * kept_rows_ + static_cast<int>(operation.bits)) * vector_bytes();
+  if (access.is_grouped) a_.imul(x86::eax, column.r32(), group_rows);
+  return x86::ptr(loop_registers::scratch, access.is_grouped ? x86::rax : column, log2_of(4 * kept_rows_), offset);
 }
 
-x86::Mem VectorEmitter::element(const Access& access) const {
+x86::Mem VectorEmitter::row_pointer(int operand, int row) {
+  if (row_pointers_ < 0) row_pointers_ = allocate(8 * group_rows * static_cast<int>(pointers_.size()));
+  return x86::qword_ptr(x86::rsp, row_pointers_ + 8 * (operand * group_rows + row));
+}
+
+x86::Gp VectorEmitter::row_start(const Access& access) {
+  if (access.row == 0) return pointers_[access.operand];
+  a_.mov(x86::rdx, row_pointer(access.operand, access.row));
+  return x86::rdx;
+}
+
+x86::Mem VectorEmitter::element(const Access& access) {
   const int offset = access.position * lanes() * access.size + access.half * vector_bytes();
-  return x86::ptr(pointers_[access.operand], column, log2_of(access.size), offset);
+  return x86::ptr(row_start(access), column, log2_of(access.size), offset);
 }
 
 x86::Mem VectorEmitter::tail_element(const Access& access, int mask) {
   a_.mov(x86::eax, tail_length.r32());
   a_.and_(x86::eax, mask);
   a_.add(x86::rax, column);
-  return x86::ptr(pointers_[access.operand], x86::rax, log2_of(access.size));
+  return x86::ptr(row_start(access), x86::rax, log2_of(access.size));
+}
+
+/// The hardware's own prefetchers stop at each page. A prefetch is only a hint, so it may point past a buffer.
+void VectorEmitter::prefetch(const Access& access, int columns) {
+  constexpr int distance = 1024;
+  for (int offset = 0; offset < columns * access.size; offset += 64) {
+    a_.prefetcht0(element(access).cloneAdjusted(distance + offset));
+  }
 }
 
 void VectorEmitter::load(int to, const Access& access, int mask) {
@@ -125,7 +146,8 @@ void VectorEmitter::load(int to, const Access& access, int mask) {
   }
   const x86::Vec packed = vector(to, packing_shift(access));
   if (is_avx512_) {
-    a_.k(tail_register(access)).z().emit(masked_move(access), packed, element(access));
+    const x86::Mem source = element(access);
+    a_.k(tail_register(access)).z().emit(masked_move(access), packed, source);
   } else if (access.size >= 4) {
     a_.vmaskmovps(x86::ymm(to), x86::ymm(mask), element(access));
   } else {
@@ -152,7 +174,7 @@ void VectorEmitter::load_short_tail(const x86::Xmm& to, const Access& access) {
 }
 
 void VectorEmitter::broadcast(int to, const Access& access) {
-  const x86::Mem source = x86::ptr(pointers_[access.operand]);
+  const x86::Mem source = x86::ptr(row_start(access));
   if (access.size >= 4) {
     a_.emit(access.size == 4 ? Inst::kIdVbroadcastss : Inst::kIdVbroadcastsd, vector(to), source);
     return;
@@ -177,7 +199,8 @@ void VectorEmitter::store(int from, int spare, const Access& access) {
   if (!access.is_tail) {
     store_bytes(element(access), from, vector_bytes() >> packing_shift(access));
   } else if (is_avx512_) {
-    a_.k(tail_register(access)).emit(masked_move(access), element(access), vector(from, packing_shift(access)));
+    const x86::Mem destination = element(access);
+    a_.k(tail_register(access)).emit(masked_move(access), destination, vector(from, packing_shift(access)));
   } else {
     store_tail_in_pieces(from, spare, access);
   }
@@ -215,8 +238,7 @@ void VectorEmitter::store_tail_in_pieces(int from, int spare, const Access& acce
 }
 
 void VectorEmitter::patch(int results, int arguments, int condition, std::uint64_t function) {
-  static constexpr x86::Gpq clobbered[] = {x86::rcx, x86::rdx, x86::rsi, x86::rdi,
-                                           x86::r8,  x86::r9,  x86::r10, x86::r11};
+  static constexpr x86::Gpq clobbered[] = {x86::rcx, x86::rsi, x86::rdi, x86::r8, x86::r9, x86::r10, x86::r11};
   const int vectors_bytes = registers() * vector_bytes();
   if (patch_area_ < 0) patch_area_ = allocate(vectors_bytes + 8 * (static_cast<int>(std::size(clobbered)) + 2));
   const asmjit::Label call = a_.newLabel();

@@ -20,13 +20,13 @@ VectorReduction::VectorReduction(const Term& term)
     : combine_(combining_primitive(term.primitive)),
       dtype_(term.dtype),
       computed_(is_float(dtype_) && !is_wide(dtype_) ? DType::float32 : dtype_),
-      tracks_nan_(is_float(dtype_) && (combine_ == Primitive::min || combine_ == Primitive::max)) {}
+      drops_nan_(is_float(dtype_) && (combine_ == Primitive::min || combine_ == Primitive::max)) {}
 
 Vec VectorReduction::identity(VectorBlock& block) const {
   if (is_float(computed_)) {
     constexpr float infinity = std::numeric_limits<float>::infinity();
     float value = combine_ == Primitive::mul ? 1 : 0;
-    if (tracks_nan_) value = combine_ == Primitive::min ? infinity : -infinity;
+    if (drops_nan_) value = combine_ == Primitive::min ? infinity : -infinity;
     return is_wide(computed_) ? block.float64(value) : block.float32(value);
   }
   std::uint64_t bits = combine_ == Primitive::mul ? 1 : 0;
@@ -35,16 +35,22 @@ Vec VectorReduction::identity(VectorBlock& block) const {
   return lower_constant(block, computed_, bits).low;
 }
 
-Vec VectorReduction::combine(VectorBlock& block, Vec a, Vec b) const {
-  if (!tracks_nan_) return lower_arithmetic(block, combine_, computed_, a, b);
+Vec VectorReduction::combine_numbers(VectorBlock& block, Vec a, Vec b) const {
+  if (!drops_nan_) return lower_arithmetic(block, combine_, computed_, a, b);
   if (is_wide(computed_)) return block.apply(combine_ == Primitive::min ? Inst::kIdVminpd : Inst::kIdVmaxpd, a, b);
   return block.apply(combine_ == Primitive::min ? Inst::kIdVminps : Inst::kIdVmaxps, a, b);
 }
 
-void VectorReduction::start(VectorBlock& block) const {
-  block.move(Kind::assign, identity(block), 0);
-  if (tracks_nan_) block.move(Kind::assign, block.bits32(0), 1);
+Vec VectorReduction::either_is_nan(VectorBlock& block, Vec a, Vec b) const {
+  return block.compare_floats(Predicate::unordered, a, b, lane_bytes());
 }
+
+Vec VectorReduction::combine(VectorBlock& block, Vec a, Vec b) const {
+  const Vec result = combine_numbers(block, a, b);
+  return drops_nan_ ? block.bit_or(result, either_is_nan(block, a, b)) : result;
+}
+
+void VectorReduction::start(VectorBlock& block, int row) const { block.move(Kind::assign, identity(block), row); }
 
 void VectorReduction::prepare(VectorBlock& block, Lanes value, Lanes masks, std::vector<Vec>& parts) const {
   value = lower_cast(block, dtype_, computed_, value);
@@ -56,29 +62,35 @@ void VectorReduction::prepare(VectorBlock& block, Lanes value, Lanes masks, std:
   if (is_wide(computed_)) append(value.high, masks.high);
 }
 
-void VectorReduction::accumulate(VectorBlock& block, std::vector<Vec> parts) const {
-  if (tracks_nan_) {
-    Vec found;
-    for (std::size_t i = 0; i < parts.size(); i += 2) {
-      const Vec other = parts[i + 1 < parts.size() ? i + 1 : i];
-      const Vec pair = block.compare_floats(Predicate::unordered, parts[i], other, lane_bytes());
-      found = found ? block.bit_or(found, pair) : pair;
-    }
-    block.move(Kind::assign, block.bit_or(found, block.accumulator(1)), 1);
+void VectorReduction::accumulate(VectorBlock& block, std::vector<Vec> parts, int row) const {
+  Vec found_nan;
+  for (std::size_t i = 0; drops_nan_ && i < parts.size(); i += 2) {
+    const Vec pair = either_is_nan(block, parts[i], parts[i + 1 < parts.size() ? i + 1 : i]);
+    found_nan = found_nan ? block.bit_or(found_nan, pair) : pair;
   }
-  // A tree, so that each trip adds only one operation to the accumulator's chain.
-  for (std::size_t i = 0; i + 1 < parts.size(); i += 2) parts.push_back(combine(block, parts[i], parts[i + 1]));
-  block.move(Kind::assign, combine(block, parts.back(), block.accumulator(0)), 0);
+  // A tree, so that a trip adds little to the accumulator's chain.
+  for (std::size_t i = 0; i + 1 < parts.size(); i += 2) parts.push_back(combine_numbers(block, parts[i], parts[i + 1]));
+  const Vec total = combine_numbers(block, parts.back(), block.accumulator(row));
+  block.move(Kind::assign, drops_nan_ ? block.bit_or(total, found_nan) : total, row);
 }
 
-Lanes VectorReduction::finish(VectorBlock& block) const {
+Lanes VectorReduction::finish(VectorBlock& block, int rows) const {
   Vec result = block.accumulator(0);
-  Vec found_nan = tracks_nan_ ? block.accumulator(1) : Vec{};
-  for (int bytes = block.is_avx512 ? 32 : 16; bytes >= lane_bytes(); bytes /= 2) {
-    result = combine(block, result, block.swap_groups(result, bytes));
-    if (tracks_nan_) found_nan = block.bit_or(found_nan, block.swap_groups(found_nan, bytes));
+  if (rows > 1) {
+    // A 4 x 4 transpose in each 128 bits, which combines as it goes.
+    Vec pairs[2];
+    for (int i = 0; i < 2; ++i) {
+      const Vec a = block.accumulator(2 * i);
+      const Vec b = block.accumulator(2 * i + 1);
+      const Vec low = block.apply(Inst::kIdVunpcklps, a, b);
+      pairs[i] = combine(block, low, block.apply(Inst::kIdVunpckhps, a, b));
+    }
+    const Vec low = block.apply(Inst::kIdVshufps, pairs[0], pairs[1], 0x44);
+    result = combine(block, low, block.apply(Inst::kIdVshufps, pairs[0], pairs[1], 0xee));
   }
-  if (tracks_nan_) result = block.bit_or(result, found_nan);
+  for (int bytes = block.is_avx512 ? 32 : 16; bytes >= rows * lane_bytes(); bytes /= 2) {
+    result = combine(block, result, block.swap_groups(result, bytes));
+  }
   if (is_wide(computed_)) return {result, result};
   return lower_cast(block, computed_, dtype_, {wrap(block, computed_, result)});
 }
@@ -93,7 +105,7 @@ void VectorReduction::flush(VectorBlock& block, const int totals[2]) const {
   const Lanes sums = with_totals(block, totals);
   block.move(Kind::save, sums.low, totals[0]);
   if (sums.high) block.move(Kind::save, sums.high, totals[1]);
-  start(block);
+  start(block, 0);
 }
 
 void VectorReduction::collect(VectorBlock& block, const int totals[2]) const {

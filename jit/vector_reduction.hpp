@@ -7,21 +7,20 @@
 
 namespace shapevm::jit {
 
+/// Row i of a group accumulates in register i.
 class VectorReduction {
  public:
   explicit VectorReduction(const Term& term);
 
-  /// How many of the emitter's accumulators it uses.
-  int accumulators() const { return tracks_nan_ ? 2 : 1; }
   int lane_bytes() const { return is_wide(computed_) ? 8 : 4; }
 
-  void start(VectorBlock& block) const;
+  void start(VectorBlock& block, int row) const;
   /// Appends the term's argument to `parts`, in the form that `accumulate` takes. `masks`, if set, marks the lanes
   /// that count.
   void prepare(VectorBlock& block, Lanes value, Lanes masks, std::vector<Vec>& parts) const;
-  void accumulate(VectorBlock& block, std::vector<Vec> parts) const;
-  /// The result, in every lane.
-  Lanes finish(VectorBlock& block) const;
+  void accumulate(VectorBlock& block, std::vector<Vec> parts, int row) const;
+  /// The result of one row in every lane, or those of a group of rows, repeated across the lanes.
+  Lanes finish(VectorBlock& block, int rows) const;
 
   /// A float sum must `flush` its accumulator into float64 totals now and then, or its error would grow with the row.
   /// The totals are vectors at two offsets in the frame.
@@ -32,14 +31,17 @@ class VectorReduction {
 
  private:
   Vec identity(VectorBlock& block) const;
+  /// For a float minimum or maximum, this gives `b` if either is NaN.
+  Vec combine_numbers(VectorBlock& block, Vec a, Vec b) const;
   Vec combine(VectorBlock& block, Vec a, Vec b) const;
+  Vec either_is_nan(VectorBlock& block, Vec a, Vec b) const;
   Lanes with_totals(VectorBlock& block, const int totals[2]) const;
 
   Primitive combine_;
   DType dtype_;
   DType computed_;
-  /// The minimum and maximum instructions drop NaN, so a second accumulator records whether there was any.
-  bool tracks_nan_;
+  /// The minimum and maximum instructions may drop a NaN. A true condition is a NaN too, so an `or` puts one back.
+  bool drops_nan_;
 };
 
 }  // namespace shapevm::jit

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/kernels/joined_rows.hpp"
 #include "ops/kernels/loop_kernel.hpp"
 
 namespace shapevm::ops {
@@ -59,6 +60,19 @@ void place_dense_axis(std::vector<Axis>& axes) {
   }
 }
 
+/// Whether the rows may be short, and each operand either runs on from one row into the next or repeats one row.
+bool can_join_rows(const std::vector<Axis>& axes) {
+  const Axis& row = axes.back();
+  if (axes.size() < 2 || range_of(row.size).lowest > longest_joined_row) return false;
+  const Dims& down = axes[axes.size() - 2].strides;
+  for (std::size_t i = 0; i < down.size(); ++i) {
+    const bool runs_on = row.strides[i] == 1 && down[i] == row.size;
+    const bool repeats = down[i] == 0 && (row.strides[i] == 0 || row.strides[i] == 1) && i + 1 < down.size();
+    if (!runs_on && !repeats) return false;
+  }
+  return true;
+}
+
 std::int64_t flops_per_element(const Formula& formula) {
   return std::count_if(formula.terms.begin(), formula.terms.end(),
                        [](const Term& term) { return term.primitive >= Primitive::add && is_float(term.dtype); });
@@ -72,7 +86,10 @@ KernelPlan plan_loop(const KernelSite& site, const Formula& formula) {
   place_dense_axis(axes);
   const int rank = static_cast<int>(axes.size());
   const Axis& row = axes.back();
-  const auto loop = FormulaLoop::make(site.planner.code(), formula, row.strides, rank);
+  auto loop = FormulaLoop::make(site.planner.code(), formula, row.strides, rank);
+  if (!whole_rows && !loop->code().empty() && can_join_rows(axes)) {
+    loop = with_joined_rows(std::move(loop), formula, static_cast<int>(row.strides.size()), rank);
+  }
 
   Dims sizes;
   for (const Axis& axis : axes) sizes.push_back(axis.size);

@@ -15,6 +15,11 @@ using std::int64_t;
 
 Dim round_up(Dim count, int64_t multiple) { return floor_div(count + (multiple - 1), multiple) * multiple; }
 
+Dim scratch_of(const jit::LoopCode& loop, Dim columns) {
+  if (loop.scratch_bytes_per_column == 0) return 0;
+  return max(round_up(columns, 16), loop.least_scratch_columns) * loop.scratch_bytes_per_column;
+}
+
 class CopyLoop final : public FormulaLoop {
  public:
   explicit CopyLoop(const jit::LoopPattern& pattern)
@@ -50,7 +55,7 @@ class GeneratedLoop final : public FormulaLoop {
     loop_.code->as<jit::LoopFunction>()(data, sizes, strides, scratch);
   }
 
-  Dim scratch_bytes(Dim columns) const override { return round_up(columns, 16) * loop_.scratch_bytes_per_column; }
+  Dim scratch_bytes(Dim columns) const override { return scratch_of(loop_, columns); }
   std::vector<const jit::Code*> code() const override { return {loop_.code}; }
 
  private:
@@ -91,7 +96,7 @@ class StagedLoop final : public FormulaLoop {
   Dim scratch_bytes(Dim columns) const override {
     Dim elements = tile_elements;
     if (whole_rows_) elements = round_up(max(max(columns, elements), min(columns, longest_tiled_row) * tile_rows), 64);
-    Dim bytes = round_up(columns, 16) * loop_.scratch_bytes_per_column;
+    Dim bytes = scratch_of(loop_, columns);
     for (const int operand : staged_) bytes = bytes + elements * element_sizes_[operand];
     return bytes;
   }

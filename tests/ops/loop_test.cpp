@@ -263,10 +263,10 @@ TEST_CASE("row reductions agree with the interpreter at every length, empty rows
       FormulaBuilder formula;
       formula.apply(primitive, formula.load(dtype));
       for (int64_t length = 0; length < 2600; length += length < 18 ? 1 : length + random.below(8)) {
-        const Sizes shape = {3, length};
+        const Sizes shape = {length < 300 ? 3 + length % 7 : 3, length};
         const Guard guard = random.guard();
         std::vector<Operand> inputs = dense_inputs(formula, shape, guard, random);
-        // Floats that give the same in any order, but for one awkward value in the last row.
+        // Floats that give the same in any order, but for one awkward value in the third row.
         for (int64_t i = 0; is_float(dtype) && i < inputs[0].count(); ++i) {
           inputs[0].set(i,
                         bits_of(dtype, primitive == P::row_product ? 2 * random.below(2) - 1 : random.below(41) - 20));
@@ -287,7 +287,7 @@ TEST_CASE("random formulas over random layouts agree with the interpreter, whole
     Random random(seed);
     const FormulaBuilder formula = random_formula(random, seed % 2 == 0);
     Sizes shape(random.below(4));
-    for (int64_t& size : shape) size = 1 + random.below(4);
+    for (int64_t& size : shape) size = 1 + random.below(shape.size() == 1 ? 11 : 5);
     shape.push_back(1 + random.below(seed % 20 < 2 ? 700 : 90));
     const Guard guard = random.guard();
     std::vector<Operand> inputs;
@@ -394,24 +394,72 @@ TEST_CASE("a masked softmax is right at every length, in place", "[loop]") {
   for (const Isa isa : isas_from(Isa::portable)) {
     LoopRunner runner(isa);
     for (int64_t length = 1; length < 3000; length += length < 70 ? 1 : length) {
-      const Sizes shape = {2, length};
+      const Sizes shape = {1 + length % 9, length};
+      const int64_t count = shape[0] * length;
       std::vector<Operand> inputs = dense_inputs(formula, shape, random.guard(), random);
       float* x = inputs[0].floats();
-      std::vector<double> expected(2 * length);
-      for (int64_t i = 0; i < 2 * length; ++i) {
+      std::vector<double> expected(count);
+      for (int64_t i = 0; i < count; ++i) {
         if (i % length == 0) inputs[1].set(i, 1);
         x[i] = static_cast<float>(random.below(2000) - 1000) / 16;
         expected[i] = inputs[1].bits(i) != 0 ? std::exp(x[i] / 8.0) : 0;
       }
       runner.run(formula, shape, inputs, inputs[0]);
       double worst = 0;
-      for (int64_t row = 0; row < 2 * length; row += length) {
+      for (int64_t row = 0; row < count; row += length) {
         const double sum = std::accumulate(&expected[row], &expected[row] + length, 0.0);
         for (int64_t i = row; i < row + length; ++i) worst = std::max(worst, ulps(x[i], expected[i] / sum));
       }
       CAPTURE(isa, length);
       REQUIRE(worst <= 16);
     }
+  }
+}
+
+TEST_CASE("more costly values than the scratch has rows for are still right in later passes", "[loop]") {
+  FormulaBuilder f;
+  const int x = f.load(f32);
+  const int roots[] = {f.apply(P::sqrt, x), f.apply(P::div, x, f.constant(3.0F)), f.apply(P::div, f.constant(5.0F), x)};
+  int value = f.apply(P::add, f.apply(P::add, roots[0], roots[1]), roots[2]);
+  for (const int root : roots) {
+    value = f.apply(P::div, f.apply(P::add, root, f.apply(P::row_max, value)), f.apply(P::add, roots[2], value));
+  }
+  Random random(8);
+  Comparison comparison;
+  for (const int64_t length : {5, 77, 255, 256, 301}) {
+    const Sizes shape = {6, length};
+    std::vector<Operand> inputs = dense_inputs(f, shape, Guard::after, random);
+    for (int64_t i = 0; i < inputs[0].count(); ++i) inputs[0].floats()[i] = static_cast<float>(1 + random.below(9999));
+    comparison.check(f, shape, inputs, row_major(shape), Guard::after);
+  }
+}
+
+TEST_CASE("many short rows against a repeated one match a plain loop", "[loop]") {
+  Random random(9);
+  FormulaBuilder formula;
+  const int x = formula.load(DType::int32);
+  const int shifted = formula.apply(P::sub, x, formula.cast(formula.load(DType::int8), DType::int32));
+  formula.apply(P::mul, shifted, formula.load(DType::int32));
+  for (int64_t length = 2; length < 40; ++length) {
+    const Sizes shape = {2, 30 + random.below(300), length};
+    const Guard guard = random.guard();
+    std::vector<Operand> inputs;
+    inputs.emplace_back(DType::int32, shape, row_major(shape), guard);
+    inputs.emplace_back(DType::int8, shape, Sizes{length, 0, 1}, guard);
+    inputs.emplace_back(DType::int32, shape, Sizes{1, 0, 0}, guard);
+    for (Operand& input : inputs) {
+      for (int64_t i = 0; i < input.count(); ++i) input.set(i, random.bits());
+    }
+    const Operand actual(DType::int32, shape, row_major(shape), guard);
+    LoopRunner(jit::host_cpu().best_isa).run(formula, shape, inputs, actual, 1 + random.below(2));
+    int wrong = 0;
+    for (int64_t i = 0; i < actual.count(); ++i) {
+      const int64_t plane = i / (shape[1] * length);
+      const auto offset = static_cast<std::int8_t>(inputs[1].bits(plane * length + i % length));
+      wrong += actual.bits(i) != static_cast<std::uint32_t>((inputs[0].bits(i) - offset) * inputs[2].bits(plane));
+    }
+    CAPTURE(shape);
+    REQUIRE(wrong == 0);
   }
 }
 
