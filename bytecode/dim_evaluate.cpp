@@ -1,5 +1,6 @@
 // The values of expressions: exact on samples, and rough on a guess.
 #include <cmath>
+#include <unordered_set>
 
 #include "bytecode/dim_polynomial.hpp"
 

@@ -8,7 +8,6 @@
 #include <deque>
 #include <optional>
 #include <string>
-#include <unordered_set>
 #include <vector>
 
 #include "bytecode/dim.hpp"
@@ -70,6 +69,12 @@ enum class DimKind : std::uint8_t {
 
 constexpr bool is_comparison(DimKind kind) { return kind >= DimKind::equal && kind <= DimKind::below; }
 
+/// A link in the list of the nodes that depend on one node.
+struct DimUse {
+  const DimNode* user;
+  const DimUse* next;
+};
+
 struct DimNode {
   DimKind kind = DimKind::overflow;
   Dims args;  ///< Those of sums, products and comparisons are nodes, by ascending id.
@@ -83,7 +88,7 @@ struct DimNode {
   mutable Interval bounds;
   /// An expression with the same value, which takes this one's place from now on.
   mutable std::optional<Dim> replacement;
-  mutable std::vector<const DimNode*> users;
+  mutable const DimUse* uses = nullptr;
   mutable bool can_fail = true;
   /// Something below has changed since this was last simplified. The users of a stale node are stale.
   mutable bool is_stale = false;
@@ -97,11 +102,9 @@ struct DimNode {
 };
 
 struct DimPool::State {
-  struct Hash {
-    std::size_t operator()(const DimNode* node) const;
-  };
-  struct Same {
-    bool operator()(const DimNode* a, const DimNode* b) const;
+  struct Entry {
+    std::uint64_t hash = 0;
+    const DimNode* node = nullptr;
   };
 
   /// The node with this structure, or null.
@@ -113,7 +116,9 @@ struct DimPool::State {
   void replace(const DimNode* node, Dim value);
 
   std::deque<DimNode> nodes;
-  std::unordered_set<const DimNode*, Hash, Same> table;
+  std::deque<DimUse> uses;
+  /// Open addressing. Its size is a power of two, and it is at most half full.
+  std::vector<Entry> table = std::vector<Entry>(64);
   std::vector<std::string> symbol_names;
   bool is_rewriting = false;
 };

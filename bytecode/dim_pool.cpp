@@ -14,6 +14,42 @@ constexpr std::uint8_t max_announced_narrowings = 8;
 // How far a bound on a node is passed down to its args.
 constexpr int max_narrowing_depth = 3;
 
+using Table = std::vector<DimPool::State::Entry>;
+
+std::uint64_t hash_of(const DimNode& node) {
+  auto hash = static_cast<std::uint64_t>(node.kind);
+  const auto mix = [&](std::int64_t value) {
+    hash = (hash ^ static_cast<std::uint64_t>(value)) * 0x9e3779b97f4a7c15U;
+    hash ^= hash >> 32;
+  };
+  mix(0);
+  mix(node.constant);
+  for (const Dim arg : node.args) mix(arg.is_constant() ? arg.value() : ~std::int64_t{arg.node()->id});
+  for (const std::int64_t coefficient : node.coefficients) mix(coefficient);
+  return hash;
+}
+
+// Of the entry that has this structure, or of the free one where it belongs.
+std::size_t position_in(const Table& table, std::uint64_t hash, const DimNode& structure) {
+  for (std::size_t position = hash;; ++position) {
+    position &= table.size() - 1;
+    const DimNode* node = table[position].node;
+    if (node == nullptr ||
+        (table[position].hash == hash && node->kind == structure.kind && node->constant == structure.constant &&
+         node->args == structure.args && node->coefficients == structure.coefficients)) {
+      return position;
+    }
+  }
+}
+
+Table doubled(const Table& table) {
+  Table larger(2 * table.size());
+  for (const DimPool::State::Entry& entry : table) {
+    if (entry.node != nullptr) larger[position_in(larger, entry.hash, *entry.node)] = entry;
+  }
+  return larger;
+}
+
 Dim follow_replacements(Dim dim) {
   Dim last = dim;
   while (!last.is_constant() && last.node()->replacement) last = *last.node()->replacement;
@@ -28,7 +64,8 @@ void mark_users_stale(const DimNode* changed) {
   while (!pending.empty()) {
     const DimNode* node = pending.back();
     pending.pop_back();
-    for (const DimNode* user : node->users) {
+    for (const DimUse* use = node->uses; use != nullptr; use = use->next) {
+      const DimNode* user = use->user;
       if (!user->replacement && !std::exchange(user->is_stale, true)) pending.push_back(user);
     }
   }
@@ -181,30 +218,13 @@ Dim overflowed() {
   return Dim(&node);
 }
 
-std::size_t DimPool::State::Hash::operator()(const DimNode* node) const {
-  auto hash = static_cast<std::uint64_t>(node->kind);
-  const auto mix = [&](std::int64_t value) {
-    hash = (hash ^ static_cast<std::uint64_t>(value)) * 0x9e3779b97f4a7c15U;
-    hash ^= hash >> 29;
-  };
-  mix(0);
-  mix(node->constant);
-  for (const Dim arg : node->args) mix(arg.is_constant() ? arg.value() : ~std::int64_t{arg.node()->id});
-  for (const std::int64_t coefficient : node->coefficients) mix(coefficient);
-  return hash;
-}
-
-bool DimPool::State::Same::operator()(const DimNode* a, const DimNode* b) const {
-  return a->kind == b->kind && a->constant == b->constant && a->args == b->args && a->coefficients == b->coefficients;
-}
-
 const DimNode* DimPool::State::find(const DimNode& structure) const {
-  const auto found = table.find(&structure);
-  return found == table.end() ? nullptr : *found;
+  return table[position_in(table, hash_of(structure), structure)].node;
 }
 
 const DimNode* DimPool::State::intern(DimNode structure) {
-  if (const DimNode* known = find(structure)) return known;
+  const std::uint64_t hash = hash_of(structure);
+  if (const DimNode* known = table[position_in(table, hash, structure)].node) return known;
   // A comparison depends on what is learned of its total, too.
   const bool has_total = is_comparison(structure.kind) && structure.args.size() > 1;
   const DimNode* total = has_total ? Polynomial::compared_by(structure).total_node() : nullptr;
@@ -212,15 +232,17 @@ const DimNode* DimPool::State::intern(DimNode structure) {
   structure.pool = this;
   structure.id = static_cast<std::uint32_t>(nodes.size());
   DimNode* node = &nodes.emplace_back(std::move(structure));
-  if (total != nullptr) total->users.push_back(node);
+  const auto record_use = [&](const DimNode* used) { used->uses = &uses.emplace_back(DimUse{node, used->uses}); };
+  if (total != nullptr) record_use(total);
   for (const Dim arg : node->args) {
     if (arg.is_constant()) continue;
-    arg.node()->users.push_back(node);
+    record_use(arg.node());
     node->newest_symbol = std::max(node->newest_symbol, arg.node()->newest_symbol);
     node->is_stale = node->is_stale || arg.node()->is_stale || arg.node()->replacement;
   }
   refresh_bounds(*node);
-  table.insert(node);
+  if (2 * nodes.size() > table.size()) table = doubled(table);
+  table[position_in(table, hash, *node)] = {hash, node};
   collapse_if_constant(node);
   return node;
 }
