@@ -140,6 +140,10 @@ std::vector<InputShape> read_shapes(const Program& program, std::span<const std:
 void save_tensors(const std::string& destination, std::span<const NamedTensor> tensors) {
   const std::vector<NamedTensor> flat = flattened(tensors);
   if (destination.ends_with(".safetensors")) return save_safetensors(destination, flat);
+  if (destination.ends_with(".npy")) {
+    if (flat.size() != 1) refuse("a .npy file holds one tensor, not {}: use a .safetensors file", flat.size());
+    return save_npy(destination, flat.front().value);
+  }
 
   std::error_code problem;
   std::filesystem::create_directories(destination, problem);

@@ -26,7 +26,8 @@ std::vector<NamedTensor> read_inputs(const Program& program, const std::string& 
 /// From assignments such as x=2x3x4, scalar= and reps=[1,2].
 std::vector<InputShape> read_shapes(const Program& program, std::span<const std::string> assignments);
 
-/// To one file if `destination` ends in ".safetensors", and otherwise to .npy files in that folder. Writes all or none.
+/// To one file if `destination` ends in ".safetensors" or ".npy", and otherwise to .npy files in that folder.
+/// Writes all or none.
 void save_tensors(const std::string& destination, std::span<const NamedTensor> tensors);
 
 }  // namespace shapevm::cli

@@ -181,13 +181,7 @@ void Session::save(std::string_view rest) {
     }
   }
   require_files();
-  if (path.ends_with(".safetensors")) {
-    save_tensors(path, tensors);
-  } else if (tensors.size() == 1) {
-    save_npy(path, tensors.front().value);
-  } else {
-    refuse("a .npy file holds one tensor, not {}: name one, or save to a .safetensors file", tensors.size());
-  }
+  save_tensors(path, tensors);
   say(fmt::format("saved {} to {}", counted(tensors.size(), "tensor"), printable(path)));
 }
 

@@ -95,7 +95,7 @@ Tensor borrow_input(nb::handle value, const ValueInfo& declared, std::vector<nb:
 Tensor borrow_dense(nb::handle value, std::vector<nb::object>& owners) {
   const auto dtype = dtype_named(from_text(value.attr("dtype").attr("name")));
   if (!dtype || !is_dense(value, *dtype)) {
-    throw Error(ErrorCode::invalid_argument, "there are no tensors of " + from_text(nb::str(value.attr("dtype"))));
+    throw Error(ErrorCode::invalid_argument, "there are no tensors of " + from_text(value.attr("dtype").attr("name")));
   }
   return borrow_array(value, *dtype, owners);
 }

@@ -32,7 +32,7 @@ class Program(_native.Program):
         """The shape of each output, without running. Raises the Error that a shape check of the run would.
 
         Give each input as a shape, or as an array if its elements are sizes. A size that depends on data, or on an
-        input that is left out, stays symbolic.
+        input that is left out and has no default, stays symbolic.
         """
         return {output.name: output.shape for output in self._output_shapes(_input_shapes(inputs))}
 
@@ -73,11 +73,18 @@ def _path(path: str | os.PathLike[str]) -> str:
     return raw.decode("utf-8", "surrogateescape")
 
 
+def _integer(value: Any, bits: int, subject: str) -> int:
+    number = operator.index(value)
+    if number.bit_length() >= bits:
+        raise Error(f"{subject} is out of range: {number}")
+    return number
+
+
 def _input_shapes(inputs: Mapping[str, Any] | None) -> list[tuple[str, tuple[int, ...], np.ndarray | None]]:
     shapes: list[tuple[str, tuple[int, ...], np.ndarray | None]] = []
     for name, given in (inputs or {}).items():
         if isinstance(given, list | tuple):
-            shapes.append((name, tuple(map(operator.index, given)), None))
+            shapes.append((name, tuple(_integer(size, 64, f"a size of {name!r}") for size in given), None))
         else:
             array = dense(given, None, f"input {name!r}")
             shapes.append((name, array.shape, array))
@@ -120,7 +127,7 @@ def load(
     perf_map: names the generated code for Linux perf.
     """
     options = {
-        "threads": 0 if threads is None else operator.index(threads),
+        "threads": 0 if threads is None else _integer(threads, 32, "threads"),
         "optimize": bool(optimize),
         "isa": isa,
         "function": function,

@@ -121,6 +121,12 @@ def test_stats_end_stderr_even_after_an_error() -> None:
     assert {"shape_function_calls", "kernel_calls", "jit_compilations", "peak_bytes"} <= json.loads(lines[-1]).keys()
 
 
+def test_a_npy_file_takes_an_only_output() -> None:
+    command("run", LOOP, "n=2", "-o", "row.npy")
+    assert "holds one tensor, not 2" in command("run", TILE, "-o", "row.npy", status=1).stderr
+    assert np.load("row.npy").tolist() == [1, 2, 1]
+
+
 def test_function_chooses_the_entry() -> None:
     assert command("run", LOOP, "--function", "next_row", "row=[1,1]").stdout == "next = int64[3] [1, 2, 1]\n"
 

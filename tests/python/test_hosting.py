@@ -69,6 +69,7 @@ def test_every_kind_of_source_loads(tmp_path: Path) -> None:
         (program([], [op("nge", [1])]), {}, None, "did you mean 'neg'"),
         (NEGATE, {"isa": "neon"}, "invalid_argument", "'neon'"),
         (NEGATE, {"threads": -1}, "invalid_argument", "-1"),
+        (NEGATE, {"threads": 2**40}, "invalid_argument", "out of range"),
         (NEGATE, {"function": "mian"}, None, "mian"),
     ],
 )

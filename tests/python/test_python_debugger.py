@@ -2,6 +2,7 @@
 
 import threading
 
+import numpy as np
 import pytest
 
 import shapevm
@@ -30,6 +31,8 @@ def test_an_error_is_a_stop_that_set_can_mend() -> None:
     debugger = shapevm.Debugger(shapevm.load(ROOT / "examples/invalid_broadcast.json"))
     stop = debugger.resume()
     assert stop.reason == "error" and stop.error is not None and stop.error.axis == -2
+    with pytest.raises(shapevm.Error, match="no tensors of complex128"):
+        debugger["other"] = np.ones(2, complex)
     debugger["other"] = [[7, 7, 7, 7]]
     debugger["other"][...] = 0  # Only a copy.
     assert debugger.resume().reason == "finished"

@@ -12,7 +12,7 @@ from dask.distributed import Client, Worker
 import shapevm
 from support import ROOT
 
-HOSTS = ROOT / "examples/hosts"
+HOSTS = ROOT / "examples/host_python"
 
 
 def test_the_attention_host_runs() -> None:

@@ -1,6 +1,6 @@
 """Scores a ragged data set with dask.distributed. No document is padded, and each worker loads the program once.
 
-    python examples/hosts/dask_scoring.py [SCHEDULER_ADDRESS]
+    python examples/host_python/dask_scoring.py [SCHEDULER_ADDRESS]
 
 Without an address it starts two workers on this machine.
 """
