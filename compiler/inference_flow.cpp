@@ -219,7 +219,8 @@ class Flow::Walker {
     }
     BlockState& state = frame.states[block];
     if (!frame.layout.blocks[block].starts_loop) {
-      state.arrivals[frame.block] = frame.registers;
+      // A later visit of this block covers the earlier ones, except for one made while there was a single path.
+      state.arrivals[frame.states[frame.block].is_visited ? frame.block : UINT32_MAX] = frame.registers;
     } else if (state.loop == 0) {
       state = {{{0, frame.registers}}, ++loops_, store_.origins().size()};
     } else if (!merge_into(frame, state.arrivals[0], frame.registers,

@@ -49,7 +49,8 @@ std::string register_lines(ReportAnalysis& analysis, std::uint32_t function, std
     for (std::size_t i = 0; i < instruction.outs.size(); ++i) {
       const std::string& name = executable.functions[function].register_names[instruction.outs[i]];
       // The compiler's own moves, such as those of an inlined call, name no result of the instruction that they serve.
-      const bool is_added = instruction.opcode == vm::Opcode::move && written.op != "move";
+      const bool is_written = written.op == "move" && name.ends_with(written.outs[0]);
+      const bool is_added = instruction.opcode == vm::Opcode::move && !is_written;
       if (is_added && written.op != "return" && written.op != "call") continue;
       std::string type = !entry.is_reached ? "never reached" : entry.fails ? "fails if reached" : "";
       if (type.empty()) {

@@ -115,6 +115,11 @@ def test_loops_widen_only_what_they_change(optimize: bool) -> None:
     assert shape_of(source, optimize, x=(3, 4), count=np.array(10**15)) == (None, 4)
 
 
+def test_a_loop_that_may_end_after_a_known_turn_covers_that_turn(optimize: bool) -> None:
+    at_most_once = [op("cast", ["flag"], "count", dtype="int64"), *repeat("count", [op("concat", ["y", "x"])])]
+    assert shape_of(program([X, FLAG], [op("move", ["x"]), *at_most_once]), optimize, x=(3, 4)) == (None, 4)
+
+
 def test_a_change_that_takes_several_turns_to_arrive_is_seen(optimize: bool) -> None:
     start = [op("move", ["x"], name) for name in "yab"]
     turn = [op("move", ["a"]), op("move", ["b"], "a"), op("concat", ["b", "b"], "b", axis=1)]
