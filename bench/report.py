@@ -63,6 +63,7 @@ def replace_table(page: Path, text: str) -> None:
 def write_chart(path: Path, results: Sequence[Result], runtimes: Sequence[str]) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
+    from matplotlib.markers import MarkerStyle
 
     timed = [result for result in results if not result.is_memory]
     figure = Figure(figsize=(8, 1.2 + 0.22 * len(timed)), layout="constrained")
@@ -70,8 +71,9 @@ def write_chart(path: Path, results: Sequence[Result], runtimes: Sequence[str]) 
     for runtime, marker in zip((runtime for runtime in runtimes if runtime != BASELINE), "oDs^"):
         points = [(ratio, i) for i, result in enumerate(timed) if (ratio := result.ratio(runtime))]
         if points:
-            is_ours = runtime == "shapevm"
-            axes.scatter(*zip(*points), 40 if is_ours else 14, marker=marker, label=TITLES[runtime], zorder=3 + is_ours)
+            ratios, places = zip(*points)
+            size, layer = (40, 4) if runtime == "shapevm" else (14, 3)
+            axes.scatter(ratios, places, size, marker=MarkerStyle(marker), label=TITLES[runtime], zorder=layer)
     axes.axvline(1, color="black", linewidth=1, label=TITLES[BASELINE])
     labels = [result.name + (f", {result.threads} threads" if result.threads > 1 else "") for result in timed]
     axes.set_yticks(range(len(timed)), labels)
