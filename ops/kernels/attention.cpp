@@ -102,10 +102,10 @@ KernelPlan plan_attention(const KernelSite& site, const Epilogue& scores) {
   plan.slots[width_slot] = width;
   plan.slots[blocks_slot] = ceil_div(queries, query_block);
   plan.work = count * plan.slots[blocks_slot] * min(width, 1);
-  const Dim rows = min(queries, query_block);
+  const Dim rows = ceil_div(queries, plan.slots[blocks_slot]);
   plan.unit_cost = kernel->cycles(rows, keys, depth, width);
   plan.unit_flops = 2 * (depth + width) * rows * keys;
-  plan.scratch_bytes = kernel->scratch_bytes(rows, keys, depth, width);
+  plan.scratch_bytes = kernel->scratch_bytes(min(queries, query_block), keys, depth, width);
   plan.kernel = kernel;
   return plan;
 }

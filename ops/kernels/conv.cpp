@@ -253,8 +253,9 @@ KernelPlan plan_conv(const KernelSite& site, const WindowAxes& axes, std::int64_
   const Gemm gemm(site.planner.code(), image.dtype);
   Dim row_blocks = ceil_div(rows, gemm.row_block());
   // Deep layers have few positions, so threads must be able to share the channels evenly.
-  if (row_blocks.is_constant() && row_blocks.value() > 1) {
-    row_blocks = std::min(round_up(row_blocks.value(), site.planner.threads()), divide_up(rows.value(), 48));
+  const int threads = site.planner.threads();
+  if (rows.is_constant() && rows.value() > 128) {
+    row_blocks = std::min(round_up(row_blocks.value(), threads), divide_up(rows.value(), 64));
   }
   // Small weights stay in cache as they lie.
   const bool packs =
@@ -266,7 +267,8 @@ KernelPlan plan_conv(const KernelSite& site, const WindowAxes& axes, std::int64_
   }
   const auto kernel = std::make_shared<ConvKernel>(site, gemm, layout.batch, is_pointwise(axes), std::move(packed));
 
-  const std::int64_t column_block = jit::host_cpu().l2_bytes >= (1U << 20) ? max_columns : max_columns / 2;
+  const std::int64_t column_block =
+      jit::host_cpu().l2_bytes >= (1U << 20) && threads <= 2 ? max_columns : max_columns / 2;
   plan.slots[rows_slot] = rows;
   plan.slots[columns_slot] = layout.columns;
   plan.slots[depth_slot] = depth;

@@ -7,7 +7,7 @@
 namespace shapevm::ops {
 namespace {
 
-enum Slot { rows_slot, columns_slot, depth_slot, row_blocks_slot, column_blocks_slot, own_slots };
+enum Slot { rows_slot, columns_slot, depth_slot, row_blocks_slot, column_blocks_slot, column_step_slot, own_slots };
 
 /// Whether the epilogue only adds one operand with contiguous rows, which the tiles do as they store.
 bool only_adds(const Epilogue& epilogue) {
@@ -35,24 +35,26 @@ bool should_pack(const Planner& planner, const Strided& b) {
 }
 
 /// The columns of one unit of work: few enough to keep every thread busy and a unit short. This must not depend on
-/// estimates, since it is part of a packed weight's layout.
-std::int64_t unit_columns(const Gemm& gemm, int threads, Dim columns, Dim depth) {
+/// estimates, since it is part of a packed weight's layout. It is constant if the sizes are.
+Dim unit_columns(const Gemm& gemm, int threads, Dim columns, Dim depth) {
   constexpr std::int64_t unit_weights = 1 << 19;
-  std::int64_t most = Gemm::column_block;
-  if (depth.is_constant() && depth.value() > 0) most = std::clamp<std::int64_t>(unit_weights / depth.value(), 32, most);
+  constexpr std::int64_t fewest = 64;
+  if (!depth.is_constant()) return select(less(4096, depth), fewest, Gemm::column_block);
+  const std::int64_t most =
+      std::clamp(unit_weights / std::max<std::int64_t>(depth.value(), 1), fewest, Gemm::column_block);
   if (!columns.is_constant() || columns.value() == 0) return round_up(most, gemm.panel_columns());
   std::int64_t units = divide_up(columns.value(), most);
   if (threads > 1) units = round_up(std::max<std::int64_t>(units, 2 * std::int64_t{threads}), threads);
-  return round_up(std::max<std::int64_t>(divide_up(columns.value(), units), 64), gemm.panel_columns());
+  return round_up(std::max(divide_up(columns.value(), units), fewest), gemm.panel_columns());
 }
 
 /// A unit of work is one block of rows and columns at one batch index, at its whole depth.
 class MatmulKernel final : public Kernel {
  public:
-  MatmulKernel(const KernelSite& site, const Gemm& gemm, const Batch& batch, std::int64_t unit_columns, Tensor packed)
+  MatmulKernel(const KernelSite& site, const Gemm& gemm, const Batch& batch, Tensor packed)
       : gemm_(gemm),
         batch_(batch),
-        unit_columns_(unit_columns),
+
         output_(2 + static_cast<int>(site.epilogue.operands.size())),
         adds_(only_adds(site.epilogue)),
         packed_(std::move(packed)),
@@ -64,7 +66,7 @@ class MatmulKernel final : public Kernel {
 
   bool run(const KernelArgs& args) const noexcept override {
     for_each_unit(args, Blocks::even(args.slots[rows_slot], args.slots[row_blocks_slot], gemm_.tile_rows()),
-                  {args.slots[columns_slot], args.slots[column_blocks_slot], unit_columns_},
+                  {args.slots[columns_slot], args.slots[column_blocks_slot], args.slots[column_step_slot]},
                   [&](const Unit& unit) { run_unit(args, unit); });
     return true;
   }
@@ -108,7 +110,7 @@ class MatmulKernel final : public Kernel {
 
   Gemm gemm_;
   Batch batch_;
-  std::int64_t unit_columns_;
+
   int output_;
   bool adds_;
   Tensor packed_;
@@ -132,23 +134,31 @@ KernelPlan plan_matmul(const KernelSite& site) {
   Dim count;
   const Batch batch(std::move(operands), 1, plan.slots, rows, count);
   const Gemm gemm(site.planner.code(), b.dtype);
-  const std::int64_t block = unit_columns(gemm, site.planner.threads(), columns, depth);
+  const int threads = site.planner.threads();
+  const Dim block = unit_columns(gemm, threads, columns, depth);
   const bool packs = should_pack(site.planner, b);
   const auto kernel =
-      std::make_shared<MatmulKernel>(site, gemm, batch, block, packs ? gemm.pack(site.planner, b, block) : Tensor());
+      std::make_shared<MatmulKernel>(site, gemm, batch, packs ? gemm.pack(site.planner, b, block.value()) : Tensor());
 
+  const Dim column_blocks = ceil_div(columns, block);
+  Dim row_blocks = ceil_div(rows, gemm.row_block());
+  if (threads > 1) {  // A narrow product is shared by its rows.
+    row_blocks = max(row_blocks, select(less(count * column_blocks, threads), min(floor_div(rows, 48), threads), 0));
+  }
   plan.slots[rows_slot] = rows;
   plan.slots[columns_slot] = columns;
   plan.slots[depth_slot] = depth;
-  plan.slots[row_blocks_slot] = ceil_div(rows, gemm.row_block());
-  plan.slots[column_blocks_slot] = ceil_div(columns, block);
-  plan.work = count * plan.slots[row_blocks_slot] * plan.slots[column_blocks_slot];
-  const Dim unit_rows = min(rows, gemm.row_block());
-  const Dim unit_width = min(columns, block);
-  plan.unit_cost = gemm.cycles(unit_rows, unit_width, depth);
-  plan.unit_flops = 2 * depth * unit_rows * unit_width;
-  plan.scratch_bytes = max(packs ? gemm.packed_scratch_bytes(rows, depth) : gemm.scratch_bytes(rows, unit_width, depth),
-                           kernel->epilogue().scratch_bytes(unit_width));
+  plan.slots[row_blocks_slot] = row_blocks;
+  plan.slots[column_blocks_slot] = column_blocks;
+  plan.slots[column_step_slot] = block;
+  plan.work = count * row_blocks * column_blocks;
+  const Dim mean_rows = ceil_div(rows, row_blocks);
+  const Dim mean_columns = ceil_div(columns, column_blocks);
+  plan.unit_cost = gemm.cycles(mean_rows, mean_columns, depth);
+  plan.unit_flops = 2 * depth * mean_rows * mean_columns;
+  const Dim widest = min(columns, block);
+  plan.scratch_bytes = max(packs ? gemm.packed_scratch_bytes(rows, depth) : gemm.scratch_bytes(rows, widest, depth),
+                           kernel->epilogue().scratch_bytes(widest));
   plan.kernel = kernel;
   return plan;
 }

@@ -17,39 +17,60 @@ constexpr std::int64_t max_columns = 128;
 
 enum class Fold : std::uint8_t { weighted_sum, sum, max };
 
-/// One tap's turn at a unit. The running results are [segment][channel][lane].
+/// The taps that one pass over the running results takes in.
+constexpr int pass_taps = 3;
+
+/// One pass over a unit. The running results are [segment][channel][lane].
 struct TapJob {
-  std::span<const Segment> segments;
+  std::span<const Segment> segments;  ///< Of the first tap. Those of each next one are `max_columns` further on.
+  int taps;
   std::int64_t lane_stride;
   Images images;
-  const std::byte* weight;
-  std::int64_t weight_step;
+  const std::byte* weights;
+  std::int64_t weight_step;  ///< Between channels, in bytes.
   void* results;
   std::int64_t* offsets;  ///< Where in its image each maximum lies, or null.
 };
 
+template <Fold How>
+SHAPEVM_AVX2 inline __m256 fold_vector(__m256 result, __m256 x, __m256 valid, float weight) {
+  if constexpr (How == Fold::weighted_sum) return _mm256_fmadd_ps(x, _mm256_set1_ps(weight), result);
+  if constexpr (How == Fold::sum) return _mm256_add_ps(x, result);
+  const __m256 padding = _mm256_andnot_ps(valid, _mm256_set1_ps(-std::numeric_limits<float>::infinity()));
+  // The instruction keeps a NaN in its second operand. One in the first is put in as all ones.
+  return _mm256_or_ps(_mm256_max_ps(_mm256_or_ps(x, padding), result), _mm256_cmp_ps(x, x, _CMP_UNORD_Q));
+}
+
+/// A missing tap reads only padding, with a weight of 0.
 template <Fold How, int Stride>
 SHAPEVM_AVX2 void fold_vectors(const TapJob& shared) {
   const TapJob job = shared;  // A copy that the stores cannot alias.
-  __m256 weights[max_channels];
+  float weights[max_channels][pass_taps] = {};
   for (std::int64_t i = 0; How == Fold::weighted_sum && i < job.images.count; ++i) {
-    weights[i] = _mm256_set1_ps(read_element<float>(job.weight + i * job.weight_step));
+    for (int tap = 0; tap < job.taps; ++tap) {
+      weights[i][tap] = read_element<float>(job.weights + i * job.weight_step + std::int64_t{tap} * 4);
+    }
   }
   auto* result = static_cast<__m256*>(job.results);
   for (const Segment& segment : job.segments) {
-    const SegmentReader<Stride> reader(segment, job.lane_stride, job.images);
-    const __m256 padding = _mm256_andnot_ps(reader.valid(), _mm256_set1_ps(-std::numeric_limits<float>::infinity()));
+    const Segment padding{.offset = segment.offset};
+    const SegmentReader<Stride> a(segment, job.lane_stride, job.images);
+    const SegmentReader<Stride> b(job.taps > 1 ? (&segment)[max_columns] : padding, job.lane_stride, job.images);
+    const SegmentReader<Stride> c(job.taps > 2 ? (&segment)[2 * max_columns] : padding, job.lane_stride, job.images);
+    const bool whole = a.is_whole() && b.is_whole() && c.is_whole();
     const std::byte* image = job.images.first;
     for (std::int64_t i = 0; i < job.images.count; ++i, ++result, image += job.images.step) {
-      const __m256 x = reader.read(image);
-      if constexpr (How == Fold::weighted_sum) {
-        *result = _mm256_fmadd_ps(x, weights[i], *result);
-      } else if constexpr (How == Fold::sum) {
-        *result = _mm256_add_ps(x, *result);
+      __m256 value = *result;
+      if (whole) [[likely]] {
+        value = fold_vector<How>(value, a.read_whole(image), a.valid(), weights[i][0]);
+        value = fold_vector<How>(value, b.read_whole(image), b.valid(), weights[i][1]);
+        value = fold_vector<How>(value, c.read_whole(image), c.valid(), weights[i][2]);
       } else {
-        // The instruction keeps a NaN in its second operand. One in the first is put in as all ones.
-        *result = _mm256_or_ps(_mm256_max_ps(_mm256_or_ps(x, padding), *result), _mm256_cmp_ps(x, x, _CMP_UNORD_Q));
+        value = fold_vector<How>(value, a.read(image), a.valid(), weights[i][0]);
+        value = fold_vector<How>(value, b.read(image), b.valid(), weights[i][1]);
+        value = fold_vector<How>(value, c.read(image), c.valid(), weights[i][2]);
       }
+      *result = value;
     }
   }
 }
@@ -66,11 +87,12 @@ void fold_vectors(const TapJob& job) {
 }
 
 template <typename T>
-void fold_scalars(Fold how, const TapJob& job) {
+void fold_scalars(Fold how, const TapJob& job, std::int64_t tap) {
   std::int64_t at = 0;
-  for (const Segment& segment : job.segments) {
+  for (const Segment& segment : std::span(job.segments.data() + tap * max_columns, job.segments.size())) {
     for (std::int64_t i = 0; i < job.images.count; ++i, at += lanes) {
-      const T weight = how == Fold::weighted_sum ? read_element<T>(job.weight + i * job.weight_step) : 1;
+      const T weight =
+          how == Fold::weighted_sum ? read_element<T>(job.weights + i * job.weight_step + tap * sizeof(T)) : 1;
       for (int lane = 0; lane < segment.count; ++lane) {
         const bool inside = lane >= segment.low && lane < segment.high;
         const std::int64_t offset = segment.offset + lane * job.lane_stride;
@@ -172,7 +194,7 @@ class PoolKernel final : public Kernel {
 
   void fold(const TapJob& job) const {
     if (!vectorized_) {
-      fold_scalars<T>(fold_, job);
+      for (int tap = 0; tap < job.taps; ++tap) fold_scalars<T>(fold_, job, tap);
     } else if (fold_ == Fold::weighted_sum) {
       fold_vectors<Fold::weighted_sum>(job);
     } else if (fold_ == Fold::sum) {
@@ -195,7 +217,7 @@ class PoolKernel final : public Kernel {
         if (segment.position + lanes <= columns) {  // The next segment overwrites any excess.
           std::memcpy(to + segment.position, values, sizeof values);
         } else {
-          std::copy_n(values, segment.count, to + segment.position);
+          std::memcpy(to + segment.position, values, segment.count * sizeof(T));
         }
         result += job.images.count * lanes;
       }
@@ -220,17 +242,21 @@ class PoolKernel final : public Kernel {
   void run_unit(const KernelArgs& args, const Window& window, const Unit& unit) const noexcept {
     const Matrices operands = batch_.locate(args, unit.index);
     const std::int64_t position = unit.index % args.slots[slices_slot] * args.slots[columns_slot] + unit.column;
-    Segment segments[max_columns];
+    Segment segments[pass_taps * max_columns];
     TapJob job{.lane_stride = window.lane_stride(),
                .images = {operands.data[image_] + unit.row * window.size * element, window.size * element, unit.rows,
                           std::span(static_cast<const std::byte*>(args.data[image_]), args.slots[input_bytes_slot])},
                .weight_step = window.taps * element,
 
                .results = args.scratch};
-    for (std::int64_t tap = 0; tap < window.taps; ++tap) {
-      job.segments = std::span(segments, window.segments(tap, position, unit.columns, segments));
+    for (std::int64_t tap = 0; tap < window.taps; tap += pass_taps) {
+      job.taps = static_cast<int>(std::min<std::int64_t>(pass_taps, window.taps - tap));
+      for (int i = 0; i < job.taps; ++i) {
+        job.segments =
+            std::span(segments, window.segments(tap + i, position, unit.columns, segments + i * max_columns));
+      }
       if (tap == 0) start(operands, unit, job);
-      if (fold_ == Fold::weighted_sum) job.weight = operands.data[0] + unit.row * job.weight_step + tap * element;
+      if (fold_ == Fold::weighted_sum) job.weights = operands.data[0] + unit.row * job.weight_step + tap * element;
       fold(job);
     }
 

@@ -40,7 +40,8 @@ std::vector<Strided> as_matrices(const KernelSite& site, std::int64_t groups, co
 }
 
 /// How many lanes from `start` on, `stride` apart, lie before `bound`, up to `count`.
-std::uint8_t lanes_before(std::int64_t bound, std::int64_t start, std::int64_t stride, std::int64_t count) {
+[[gnu::always_inline]] inline std::uint8_t lanes_before(std::int64_t bound, std::int64_t start, std::int64_t stride,
+                                                        std::int64_t count) {
   if (start >= bound) return 0;
   if (start + (count - 1) * stride < bound) return static_cast<std::uint8_t>(count);
   return static_cast<std::uint8_t>(stride <= 2 ? (bound - start + stride - 1) >> (stride - 1)
@@ -48,6 +49,12 @@ std::uint8_t lanes_before(std::int64_t bound, std::int64_t start, std::int64_t s
 }
 
 }  // namespace
+
+SHAPEVM_AVX2 __m256 read_lanes(const std::byte* at, std::int64_t stride, int low, int high) noexcept {
+  float values[avx2::lanes] = {};
+  for (int lane = low; lane < high; ++lane) values[lane] = read_element<float>(at + lane * stride * 4);
+  return _mm256_loadu_ps(values);
+}
 
 WindowLayout::WindowLayout(const KernelSite& site, std::int64_t groups, const std::vector<Dims>& group_strides,
                            Dims& slots)

@@ -50,6 +50,9 @@ struct Images {
   std::span<const std::byte> tensor;
 };
 
+/// The float32 lanes [low, high) of a vector whose elements are `stride` apart, and zeros in the others.
+SHAPEVM_AVX2 __m256 read_lanes(const std::byte* at, std::int64_t stride, int low, int high) noexcept;
+
 /// Reads a segment of float32 images with zeros for padding. `Stride` is 1 or 2, or 0 for any.
 template <int Stride>
 class SegmentReader {
@@ -57,6 +60,7 @@ class SegmentReader {
   SHAPEVM_AVX2 SegmentReader(const Segment& segment, std::int64_t stride, const Images& images)
       : segment_(segment),
         stride_(stride),
+        tensor_(images.tensor),
         valid_(
             _mm256_castsi256_ps(_mm256_andnot_si256(avx2::first_lanes(segment.low), avx2::first_lanes(segment.high)))) {
     const std::int64_t start = images.first - images.tensor.data() + segment.offset * 4;
@@ -65,13 +69,21 @@ class SegmentReader {
 
   SHAPEVM_AVX2 __m256 valid() const { return valid_; }
 
+  /// Whether all lanes lie inside the tensor, padding too. Masked loads would need no such test, but some CPUs run
+  /// them ten times slower.
+  bool is_whole() const { return whole_; }
+
   SHAPEVM_AVX2 __m256 read(const std::byte* image) const {
-    const std::byte* at = image + segment_.offset * 4;
-    if (!whole_) [[unlikely]] {
-      float values[avx2::lanes] = {};
-      for (int lane = segment_.low; lane < segment_.high; ++lane) values[lane] = element(at, lane);
-      return _mm256_loadu_ps(values);
+    if (whole_) [[likely]] {
+      return read_whole(image);
     }
+    const std::byte* at = image + segment_.offset * 4;
+    if (at >= tensor_.data() && tensor_.data() + tensor_.size() - at >= stride_ * 32) return read_whole(image);
+    return read_lanes(at, stride_, segment_.low, segment_.high);
+  }
+
+  SHAPEVM_AVX2 __m256 read_whole(const std::byte* image) const {
+    const std::byte* at = image + segment_.offset * 4;
     if constexpr (Stride == 1) {
       return _mm256_and_ps(avx2::load(at), valid_);
     } else if constexpr (Stride == 2) {
@@ -89,8 +101,7 @@ class SegmentReader {
 
   Segment segment_;
   std::int64_t stride_;
-  /// Whether all lanes lie inside the tensor, padding too. Masked loads would need no such test, but some CPUs run
-  /// them ten times slower.
+  std::span<const std::byte> tensor_;
   bool whole_;
   __m256 valid_;
 };

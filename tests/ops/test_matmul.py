@@ -143,3 +143,13 @@ def test_attention_with_grouped_heads_is_one_kernel(isa: str, depth: int) -> Non
         want = (weights / weights.sum(-1, keepdims=True) @ v).astype(np.float32)
         assert_same(loaded.run({"q": q, "k": k, "v": v, "keep": keep})["y"], want, 1e-4, 1e-5)
         assert loaded.stats.kernel_calls == 1
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_large_weight_is_packed_only_if_nothing_else_reads_it(tmp_path: Path, tied: bool) -> None:
+    table, x = integers(9000, 512), integers(5, 512)
+    first = op("gather", ["table", [3, 1, 8999, 0, 7]], "rows") if tied else op("move", ["x"], "rows")
+    code = [first, op("add", ["rows", "x"], "sum"), op("matmul", ["sum", "table"], transpose_b=True)]
+    loaded = load_with_weights(tmp_path, [declare("x", shape=["n", 512])], code, {"table": table})
+    assert ("packed weights" in loaded.dump("lowered")) != tied
+    assert_same(loaded.run({"x": x})["y"], ((table[[3, 1, 8999, 0, 7]] if tied else x) + x) @ table.T)

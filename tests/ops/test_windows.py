@@ -222,3 +222,9 @@ def test_bad_attributes_are_refused(attrs: Json, message: str) -> None:
     source = program([declare("x")], [op("max_pool", ["x"], **{"kernel_shape": [2], **attrs})])
     with pytest.raises(shapevm.Error, match=message):
         shapevm.load(source).run({"x": integers(1, 1, 5)})
+
+
+def test_a_window_whose_taps_overflow_is_refused() -> None:
+    code = [op("max_pool", ["x"], kernel_shape=[(1 << 31) - 1] * 3, auto_pad="SAME_UPPER")]
+    with pytest.raises(shapevm.Error, match="overflow|too large"):
+        shapevm.load(program([declare("x")], code)).run({"x": integers(1, 1, 2, 2, 2)})
