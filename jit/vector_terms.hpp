@@ -2,6 +2,7 @@
 #pragma once
 
 #include "jit/formula.hpp"
+#include "jit/integer_range.hpp"
 #include "jit/vector_block.hpp"
 
 namespace shapevm::jit {
@@ -14,12 +15,6 @@ struct Lanes {
 };
 
 constexpr bool is_wide(DType dtype) { return size_of(dtype) == 8; }
-constexpr bool is_signed(DType dtype) { return is_integer(dtype) && !is_unsigned(dtype); }
-constexpr std::uint64_t highest_integer(DType dtype) {
-  return ~std::uint64_t{0} >> (64 - 8 * size_of(dtype) + (is_signed(dtype) ? 1 : 0));
-}
-/// Extended by its sign.
-constexpr std::uint64_t lowest_integer(DType dtype) { return is_signed(dtype) ? ~highest_integer(dtype) : 0; }
 
 bool has_vector_form(const Formula& formula);
 

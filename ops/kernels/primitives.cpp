@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "core/half.hpp"
+#include "jit/integer_range.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -24,14 +25,6 @@ const To* convert(void* out, const void* in, int count) {
   transform<To>(out, static_cast<const From*>(in), count, [](From x) { return x; });
   return static_cast<const To*>(out);
 }
-
-bool is_signed(DType dtype) { return is_integer(dtype) && !is_unsigned(dtype); }
-
-uint64_t highest_of(DType dtype) {
-  return dtype == DType::boolean ? 1 : ~uint64_t{0} >> (64 - 8 * size_of(dtype) + (is_signed(dtype) ? 1 : 0));
-}
-
-uint64_t lowest_of(DType dtype) { return is_signed(dtype) ? ~highest_of(dtype) : 0; }
 
 const uint64_t* as_integers(DType dtype, const void* in, uint64_t* room, int count) {
   switch (dtype) {
@@ -109,8 +102,8 @@ void store_doubles(DType dtype, const double* in, void* out, int count) {
   } else if (dtype == DType::boolean) {
     transform<uint8_t>(out, in, count, [](double x) { return x != 0; });
   } else {
-    const uint64_t lowest = lowest_of(dtype);
-    const uint64_t highest = highest_of(dtype);
+    const uint64_t lowest = jit::lowest_integer(dtype);
+    const uint64_t highest = jit::highest_integer(dtype);
     uint64_t integers[chunk_elements];
     transform<uint64_t>(integers, in, count, [=](double x) -> uint64_t {
       if (std::isnan(x)) return 0;
@@ -267,7 +260,7 @@ void apply_integer(Primitive primitive, DType dtype, const uint64_t* a, const ui
     for (int i = 0; i < count; ++i) out[i] = function(a[i], b[i]);
   };
   // Flipping this bit makes the unsigned order the dtype's order.
-  const U sign_bit = is_signed(dtype) ? U{1} << 63 : 0;
+  const U sign_bit = jit::is_signed(dtype) ? U{1} << 63 : 0;
   const auto negative = [=](U x) { return (x & sign_bit) != 0; };
   const auto magnitude = [=](U x) { return negative(x) ? -x : x; };
   const auto quotient = [=](U x, U y) {
@@ -354,10 +347,10 @@ RowReduction::RowReduction(Primitive primitive, DType dtype) : primitive_(primit
     integer_ = 1;
   } else if (primitive == Primitive::row_min) {
     real_ = infinity;
-    integer_ = highest_of(dtype);
+    integer_ = jit::highest_integer(dtype);
   } else if (primitive == Primitive::row_max) {
     real_ = -infinity;
-    integer_ = lowest_of(dtype);
+    integer_ = jit::lowest_integer(dtype);
   }
 }
 
@@ -384,7 +377,7 @@ void RowReduction::add(const void* elements, int count) {
   } else if (primitive_ == Primitive::row_product) {
     integer_ = fold(integer_, values, product);
   } else {
-    const uint64_t sign_bit = is_signed(dtype_) ? uint64_t{1} << 63 : 0;
+    const uint64_t sign_bit = jit::is_signed(dtype_) ? uint64_t{1} << 63 : 0;
     const uint64_t flip = primitive_ == Primitive::row_min ? sign_bit : ~sign_bit;
     integer_ = fold(integer_, values, [flip](uint64_t x, uint64_t y) { return (x ^ flip) < (y ^ flip) ? x : y; });
   }

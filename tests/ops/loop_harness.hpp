@@ -192,4 +192,14 @@ class Random {
   std::mt19937_64 engine_;
 };
 
+inline std::vector<Operand> dense_inputs(const FormulaBuilder& formula, const Sizes& shape, Guard guard,
+                                         Random& random) {
+  std::vector<Operand> inputs;
+  for (const DType dtype : formula.inputs) {
+    Operand& input = inputs.emplace_back(dtype, shape, row_major(shape), guard);
+    for (std::int64_t i = 0; i < input.count(); ++i) input.set(i, random.awkward(dtype));
+  }
+  return inputs;
+}
+
 }  // namespace shapevm::testing

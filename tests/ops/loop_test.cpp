@@ -1,4 +1,5 @@
 // Generated loops against the interpreter, and both against the C library or a plain loop.
+#include "jit/loop_code.hpp"
 #include "tests/catch.hpp"
 #include "tests/ops/loop_harness.hpp"
 
@@ -47,15 +48,6 @@ void require_same(const Operand& actual, const Operand& expected) {
   if (index == expected.count()) return;
   CAPTURE(index);
   REQUIRE(actual.bits(index) == expected.bits(index));
-}
-
-std::vector<Operand> dense_inputs(const FormulaBuilder& formula, const Sizes& shape, Guard guard, Random& random) {
-  std::vector<Operand> inputs;
-  for (const DType dtype : formula.inputs) {
-    Operand& input = inputs.emplace_back(dtype, shape, row_major(shape), guard);
-    for (int64_t i = 0; i < input.count(); ++i) input.set(i, random.awkward(dtype));
-  }
-  return inputs;
 }
 
 /// One runner per instruction set, so that a formula is compiled once for all its sizes.
@@ -126,86 +118,6 @@ FormulaBuilder random_formula(Random& random, bool reduces) {
     total = formula.apply(result == DType::boolean ? P::bit_xor : P::add, as(total, result), part);
   }
   return formula;
-}
-
-/// The error in units of the last place. A wrong sign, or a wrong special value, is infinitely wrong.
-template <typename Float>
-double ulps(Float actual, long double exact) {
-  using Limits = std::numeric_limits<Float>;
-  const auto rounded = static_cast<Float>(exact);
-  if (std::isnan(exact)) return std::isnan(actual) ? 0 : INFINITY;
-  if (std::isnan(actual) || std::signbit(actual) != std::signbit(exact)) return INFINITY;
-  if (std::isinf(rounded) || exact == 0) return actual == rounded ? 0 : INFINITY;
-  const int exponent = std::max(std::ilogb(exact), Limits::min_exponent - 1);
-  return static_cast<double>(std::ldexp(std::abs(actual - exact), Limits::digits - 1 - exponent));
-}
-
-/// Against the C library at the next higher precision: special values, then bits spread evenly, then small numbers.
-template <typename Float, typename Exact>
-void check_accuracy(DType dtype, int64_t count) {
-  const std::pair<P, Exact (*)(Exact)> functions[] = {
-      {P::exp, std::exp},     {P::log, std::log},
-      {P::log1p, std::log1p}, {P::tanh, std::tanh},
-      {P::erf, std::erf},     {P::sin, std::sin},
-      {P::cos, std::cos},     {P::sigmoid, [](Exact x) { return 1 / (1 + std::exp(-x)); }}};
-  using Limits = std::numeric_limits<Float>;
-  const Float overflow = std::log(Limits::max());
-  const Float underflow = -std::log(Limits::denorm_min());
-  const std::vector<Float> special = {0,
-                                      1,
-                                      INFINITY,
-                                      NAN,
-                                      Limits::denorm_min(),
-                                      Limits::min(),
-                                      Limits::max(),
-                                      overflow,
-                                      std::nextafter(overflow, Float{0}),
-                                      underflow - 9,
-                                      underflow,
-                                      underflow + 1,
-                                      Float{M_PI},
-                                      Float{M_PI_2},
-                                      0x1p17};
-  std::vector<Operand> inputs;
-  Operand& input = inputs.emplace_back(dtype, Sizes{count}, Sizes{1}, Guard::after);
-  Random random(6);
-  for (int64_t i = 0; i < count; ++i) {
-    std::uint64_t bits = (UINT64_MAX / count * i) >> (64 - 8 * sizeof(Float));
-    if (i % 2 == 1)
-      bits =
-          bits_of(dtype, std::ldexp(static_cast<double>(static_cast<int64_t>(random.bits())), random.below(14) - 66));
-    if (i < 2 * std::ssize(special)) bits = bits_of(dtype, i % 2 == 0 ? special[i / 2] : -special[i / 2]);
-    input.set(i, bits);
-  }
-  const Operand output(dtype, {count}, {1}, Guard::after);
-  const auto* x = reinterpret_cast<const Float*>(input.buffer.data());
-  const auto* y = reinterpret_cast<const Float*>(output.buffer.data());
-  for (const Isa isa : isas_from(Isa::portable)) {
-    for (const auto& [primitive, exact] : functions) {
-      FormulaBuilder formula;
-      formula.apply(primitive, formula.load(dtype));
-      const bool is_vectorized = isa != Isa::portable && (dtype == f32 || primitive < P::erf);
-      REQUIRE(LoopRunner(isa).run(formula, {count}, inputs, output) == is_vectorized);
-      double worst = 0;
-      Float worst_at = 0;
-      for (int64_t i = 0; i < count; ++i) {
-        const double error = ulps(y[i], exact(x[i]));
-        if (error > worst) std::tie(worst, worst_at) = std::pair(error, x[i]);
-      }
-      CAPTURE(isa, dtype, name_of(primitive), worst_at);
-      CHECK(worst <= 4);
-    }
-  }
-}
-
-FormulaBuilder masked_softmax() {
-  FormulaBuilder f;
-  const int scaled = f.apply(P::mul, f.load(f32), f.constant(0.125F));
-  const int mask = f.load(DType::boolean);
-  const int masked = f.apply(P::select, mask, scaled, f.constant(-10000.0F));
-  const int e = f.apply(P::exp, f.apply(P::sub, masked, f.apply(P::row_max, masked)));
-  f.apply(P::div, e, f.apply(P::row_sum, e));
-  return f;
 }
 
 }  // namespace
@@ -301,6 +213,17 @@ TEST_CASE("random formulas over random layouts agree with the interpreter, whole
   }
 }
 
+TEST_CASE("random formulas assemble for AVX-512 on any CPU", "[loop]") {
+  jit::CodeCache cache({Isa::avx512});
+  for (int seed = 0; seed < 600; ++seed) {
+    Random random(seed);
+    const FormulaBuilder formula = random_formula(random, seed % 2 == 0);
+    jit::LoopPattern pattern{formula, std::vector(formula.inputs.size() + 1, jit::Step::unit), 2};
+    if (seed % 3 == 0) pattern.steps[0] = jit::Step::none;
+    REQUIRE(jit::compile_loop(cache, pattern).code != nullptr);
+  }
+}
+
 TEST_CASE("transposed operands larger than one tile agree with the interpreter", "[loop]") {
   Random random(4);
   Comparison comparison;
@@ -352,70 +275,6 @@ TEST_CASE("a copy matches a plain loop for any layout", "[loop][copy]") {
   }
 }
 
-TEST_CASE("transcendentals are within 4 ULP", "[loop][accuracy]") {
-  check_accuracy<float, double>(f32, 100'003);
-  check_accuracy<double, long double>(DType::float64, 20'011);
-}
-
-TEST_CASE("transcendentals are within 4 ULP on a dense sample", "[.][dense]") {
-  check_accuracy<float, double>(f32, 10'000'019);
-  check_accuracy<double, long double>(DType::float64, 1'000'003);
-}
-
-TEST_CASE("angles too large for vector code leave the rest of a loop's state alone", "[loop]") {
-  FormulaBuilder formula;
-  const int x = formula.load(f32);
-  const int sine = formula.apply(P::sin, x);
-  const int waves = formula.apply(P::add, sine, formula.apply(P::cos, x));
-  formula.apply(P::sub, formula.apply(P::add, waves, formula.cast(formula.load(DType::int64), f32)),
-                formula.apply(P::row_max, sine));
-  Random random(7);
-  const Sizes shape = {3, 109};
-  std::vector<Operand> inputs = dense_inputs(formula, shape, Guard::after, random);
-  for (int64_t i = 0; i < inputs[0].count(); ++i) {
-    inputs[0].floats()[i] = std::ldexp(static_cast<float>(i), random.below(24));
-    inputs[1].set(i, i % 4);
-  }
-  const Operand expected(f32, shape, row_major(shape), Guard::after);
-  LoopRunner(Isa::portable).run(formula, shape, inputs, expected);
-  for (const Isa isa : isas_from(Isa::avx2)) {
-    const Operand actual(f32, shape, row_major(shape), Guard::after);
-    LoopRunner(isa).run(formula, shape, inputs, actual);
-    int wrong = 0;
-    for (int64_t i = 0; i < actual.count(); ++i)
-      wrong += !(std::abs(actual.floats()[i] - expected.floats()[i]) < 2e-6F);
-    REQUIRE(wrong == 0);
-  }
-}
-
-TEST_CASE("a masked softmax is right at every length, in place", "[loop]") {
-  Random random(5);
-  const FormulaBuilder formula = masked_softmax();
-  for (const Isa isa : isas_from(Isa::portable)) {
-    LoopRunner runner(isa);
-    for (int64_t length = 1; length < 3000; length += length < 70 ? 1 : length) {
-      const Sizes shape = {1 + length % 9, length};
-      const int64_t count = shape[0] * length;
-      std::vector<Operand> inputs = dense_inputs(formula, shape, random.guard(), random);
-      float* x = inputs[0].floats();
-      std::vector<double> expected(count);
-      for (int64_t i = 0; i < count; ++i) {
-        if (i % length == 0) inputs[1].set(i, 1);
-        x[i] = static_cast<float>(random.below(2000) - 1000) / 16;
-        expected[i] = inputs[1].bits(i) != 0 ? std::exp(x[i] / 8.0) : 0;
-      }
-      runner.run(formula, shape, inputs, inputs[0]);
-      double worst = 0;
-      for (int64_t row = 0; row < count; row += length) {
-        const double sum = std::accumulate(&expected[row], &expected[row] + length, 0.0);
-        for (int64_t i = row; i < row + length; ++i) worst = std::max(worst, ulps(x[i], expected[i] / sum));
-      }
-      CAPTURE(isa, length);
-      REQUIRE(worst <= 16);
-    }
-  }
-}
-
 TEST_CASE("more costly values than the scratch has rows for are still right in later passes", "[loop]") {
   FormulaBuilder f;
   const int x = f.load(f32);
@@ -463,19 +322,6 @@ TEST_CASE("many short rows against a repeated one match a plain loop", "[loop]")
   }
 }
 
-TEST_CASE("a long float32 sum stays accurate", "[loop]") {
-  FormulaBuilder formula;
-  formula.apply(P::row_sum, formula.load(f32));
-  const Sizes shape = {2, 5'000'003};
-  std::vector<Operand> inputs;
-  inputs.emplace_back(f32, shape, Sizes{0, 0}, Guard::after).floats()[0] = 0.1F;
-  for (const Isa isa : isas_from(Isa::portable)) {
-    const Operand output(f32, shape, {1, 0}, Guard::after);
-    LoopRunner(isa).run(formula, shape, inputs, output);
-    for (int row = 0; row < 2; ++row) REQUIRE(ulps(output.floats()[row], double{0.1F} * shape[1]) <= 8);
-  }
-}
-
 TEST_CASE("axes merge where their symbolic strides allow it, and one long axis is many units", "[loop]") {
   DimPool pool;
   const Dim batch = pool.symbol("batch", {0, 1 << 20}, 2);
@@ -492,9 +338,4 @@ TEST_CASE("axes merge where their symbolic strides allow it, and one long axis i
   CHECK(plan.slots[1] == batch * 12);
   CHECK(plan.slots[2] == seq * seq);
   CHECK(pool.sample(ops::plan_loop({runner, Isa::portable, {dense, dense}, {dense}}, formula).work).value() > 100);
-}
-
-TEST_CASE("a formula's text names the terms that it uses twice", "[loop]") {
-  CHECK(to_string(masked_softmax()) ==
-        "t0 = select($1, $0 * 0.125, -10000); t1 = exp(t0 - row_max(t0)); t1 / row_sum(t1)");
 }
