@@ -46,7 +46,7 @@ double estimate_from_args(const DimNode& node, double guess) {
     return std::clamp(guess, static_cast<double>(node.bounds.lowest), static_cast<double>(node.bounds.highest));
   }
   const auto arg = [&](std::size_t i) { return i < node.args.size() ? estimate_of(node.args[i]) : 0; };
-  const auto whole = [&](std::size_t i) { return static_cast<std::int64_t>(arg(i)); };
+  const auto whole = [&](std::size_t i) { return static_cast<std::int64_t>(saturated(arg(i))); };
   if (node.kind == DimKind::product) {
     double result = 1;
     for (std::size_t i = 0; i < node.args.size(); ++i) result = saturated(result * arg(i));

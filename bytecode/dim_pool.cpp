@@ -147,7 +147,7 @@ bool may_contain(const DimNode* whole, const DimNode* part) {
   return false;
 }
 
-// Solves `zero == 0` for the newest atom that it can. One that comes out as a sum, not a difference, goes first.
+// Solves `zero == 0` for the newest atom that it can. One that comes out with no subtracted term goes first.
 void substitute_one_atom(DimPool::State& pool, const Polynomial& zero) {
   const DimNode* best = nullptr;
   Polynomial best_value;
@@ -157,7 +157,7 @@ void substitute_one_atom(DimPool::State& pool, const Polynomial& zero) {
     if (atom->kind == DimKind::product || (coefficient != 1 && coefficient != -1)) continue;
     Polynomial value{Dim(atom)};
     bool is_usable = value.add(zero, -coefficient).fits();
-    bool is_sum = value.constant >= 0;
+    bool is_sum = true;
     for (const Polynomial::Term& term : value.terms) {
       is_usable = is_usable && !may_contain(term.monomial, atom);
       is_sum = is_sum && term.coefficient > 0;

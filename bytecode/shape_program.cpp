@@ -170,7 +170,7 @@ class Linearizer {
   Operand sum(const DimNode& node) {
     std::vector<Part> parts = parts_of(node);
     if (parts[0].is_subtracted) {
-      parts.insert(parts.begin(), {{node.constant}});
+      parts.insert(parts.begin(), Part{Operand{node.constant}});
     } else if (node.constant != 0) {
       parts.push_back({{node.constant}});
     }

@@ -45,7 +45,7 @@ std::optional<Error> ReportAnalysis::run(std::uint32_t function, GivenInputs giv
   outputs.resize(executable.source.functions[function].outputs.size());
   for (auto& [index, entries] : functions) {
     for (std::size_t pc = 1; !result.is_complete && pc < entries.size(); ++pc) {
-      entries[pc] = {true, false, Facts(entries[pc].results.size())};
+      entries[pc] = {true, false, Facts(executable.functions[index].code[pc].outs.size())};
     }
   }
   return std::nullopt;

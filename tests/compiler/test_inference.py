@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -202,6 +203,17 @@ def test_deep_calls_and_nested_loops_load(optimize: bool) -> None:
         body = repeat("count", body, f"i{depth}")
     loaded = shapevm.load(program([X, COUNT], [op("move", ["x"]), *body]), optimize=optimize)
     assert loaded.run({"x": np.ones((1, 4), "float32"), "count": np.array(1)})["y"].shape == (2, 4)
+
+
+def test_a_loop_too_slow_to_settle_has_unknown_shapes_and_still_runs(optimize: bool) -> None:
+    names = [f"r{i}" for i in range(300)]
+    turn = [op("move", [later], earlier) for earlier, later in pairwise(["y", *names])]
+    turn.append(op("concat", [names[-1], "x"], names[-1]))
+    code = [*(op("move", ["x"], name) for name in ["y", *names]), *repeat("count", turn)]
+    loaded = shapevm.load(program([X, COUNT], code), optimize=optimize)
+    assert loaded.outputs == (shapevm.ValueInfo("y", "float32", None),)
+    assert "y = move" in loaded.shape_report()
+    assert loaded.run({"x": np.ones((1, 4), "float32"), "count": np.array(302)})["y"].shape == (3, 4)
 
 
 def test_the_transcripts_in_the_manual_are_true(tmp_path: Path) -> None:
