@@ -23,6 +23,10 @@ add_custom_command(
 
 add_library(shapevm_static STATIC ${sources} cmake/asmjit_stderr.cpp ${asmjit_object})
 target_compile_definitions(shapevm_static PRIVATE ASMJIT_STATIC)
+# Parsing these is a quarter of the build's time.
+target_precompile_headers(shapevm_static PRIVATE
+  <algorithm> <atomic> <cmath> <cstring> <deque> <functional> <map> <memory> <optional> <span> <string> <unordered_map>
+  <unordered_set> <vector>)
 target_include_directories(shapevm_static SYSTEM PRIVATE ${ASMJIT_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR})
 # The project's own programs and tests see the internal headers too.
 target_include_directories(shapevm_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
