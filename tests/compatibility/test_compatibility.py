@@ -1,7 +1,7 @@
 """Files of format version 1 keep their results.
 
-Each `v1/NAME.json` has its inputs and its outputs beside it. The outputs come from NumPy, or from ONNX Runtime where the
-instruction's comment says so. The files are never edited: a new operator or attribute gets a new set.
+Each `v1/NAME.json` has its inputs and its outputs beside it. The outputs come from NumPy, or from ONNX Runtime where
+the instruction's comment says so. The files are never edited: a new operator or attribute gets a new set.
 """
 
 import json

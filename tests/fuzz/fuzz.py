@@ -73,7 +73,8 @@ def arrays() -> Iterator[bytes]:
 SEEDS = {
     "dimension": lambda: [
         b"total == past + seq and not 1 <= seq <= 1024 or a != b",
-        b"select(a > b, min(a, 3) * -b // 2, max(a, b, c) % 4) / ceil_div(c, 2) - broadcast(a, b) * broadcastable(a, c)",
+        b"select(a > b, min(a, 3) * -b // 2, max(a, b, c) % 4) / ceil_div(c, 2)",
+        b"(a * 8 + b) // 4 - broadcast(a, b) * broadcastable(a, c)",
     ],
     "npy": arrays,
     "onnx": models,
@@ -98,6 +99,8 @@ def fuzz(build: Path, target: str, seconds: int) -> bool:
     flags = [f"-max_total_time={seconds}", f"-dict={dictionary}", f"-artifact_prefix={build}/{target}-", "-timeout=60"]
     # A size that the machine cannot give is an error for the library to report, not a finding.
     flags += ["-max_len=4096", "-malloc_limit_mb=100000000", "-print_final_stats=1"]
+    # With this many features, the entropic schedule's bookkeeping takes nine tenths of the time.
+    flags += ["-entropic=0", "-print_funcs=0"]
     environment = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=256"} | dict(os.environ)
     return (
         subprocess.run([build / f"tests/fuzz/fuzz_{target}", corpus, *flags], cwd=ROOT, env=environment).returncode == 0
