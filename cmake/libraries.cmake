@@ -27,7 +27,7 @@ target_compile_definitions(shapevm_static PRIVATE ASMJIT_STATIC)
 target_precompile_headers(shapevm_static PRIVATE
   <algorithm> <atomic> <cmath> <cstring> <deque> <functional> <map> <memory> <optional> <span> <string> <unordered_map>
   <unordered_set> <vector>)
-target_include_directories(shapevm_static SYSTEM PRIVATE ${ASMJIT_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR})
+target_include_directories(shapevm_static SYSTEM PRIVATE ${ASMJIT_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
 # The project's own programs and tests see the internal headers too.
 target_include_directories(shapevm_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_link_libraries(shapevm_static PUBLIC Threads::Threads)
