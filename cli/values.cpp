@@ -125,9 +125,10 @@ std::vector<NamedTensor> read_inputs(const Program& program, const std::string& 
 std::vector<InputShape> read_shapes(const Program& program, std::span<const std::string> assignments) {
   std::vector<InputShape> shapes;
   for (const Assignment& assignment : parse_assignments(program, assignments)) {
-    if (auto shape = parse_shape(assignment.value)) {
+    const bool is_scalar = assignment.input->shape && assignment.input->shape->empty();
+    if (auto shape = parse_shape(assignment.value); shape && (!is_scalar || shape->empty())) {
       shapes.push_back({assignment.name, *shape});
-    } else if (assignment.value.starts_with('[') || names_file(assignment.value)) {
+    } else if (is_scalar || assignment.value.starts_with('[') || names_file(assignment.value)) {
       const Tensor value = read_input(assignment);
       shapes.push_back({assignment.name, {value.shape().begin(), value.shape().end()}, value});
     } else {

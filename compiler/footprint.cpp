@@ -84,7 +84,6 @@ class Walk {
     std::int64_t live = 0;
     for (const std::int64_t change : changes) footprint_.live_bytes = std::max(footprint_.live_bytes, live += change);
     footprint_.arena_bytes = std::max(footprint_.arena_bytes, slots[region.arena_bytes_slot]);
-    scratch_bytes_ = std::max(scratch_bytes_, slots[region.scratch_bytes_slot]);
     set_results(region, slots);
     pc_ = region.condition_slot && slots[*region.condition_slot] == 0 ? region.otherwise : region.next;
     return true;
@@ -92,7 +91,7 @@ class Walk {
 
   void set_results(const vm::Region& region, const std::vector<std::int64_t>& slots) {
     using Kind = vm::RegionResult::Kind;
-    double total = static_cast<double>(footprint_.arena_bytes) + static_cast<double>(scratch_bytes_);
+    double total = static_cast<double>(slots[region.arena_bytes_slot]);
     for (const std::int64_t bytes : owned_bytes_) total += static_cast<double>(bytes);
     std::vector<std::pair<Tensor, std::int64_t>> results;
     for (const vm::RegionResult& result : region.results) {
@@ -131,7 +130,6 @@ class Walk {
   std::vector<Tensor> registers_;
   /// Storage counts for the last register that took it over.
   std::vector<std::int64_t> owned_bytes_;
-  std::int64_t scratch_bytes_ = 0;
   Footprint footprint_;
 };
 

@@ -11,7 +11,7 @@
 namespace shapevm::compiler {
 
 struct Footprint {
-  std::int64_t peak_bytes = 0;   ///< The arena, one thread's scratch and the tensors in registers, at their most.
+  std::int64_t peak_bytes = 0;   ///< The arena and the tensors in registers at their most, as a run counts them.
   std::int64_t arena_bytes = 0;  ///< The largest arena of any region.
   std::int64_t live_bytes = 0;   ///< The most that is alive in an arena at once, which no plan can beat.
 };

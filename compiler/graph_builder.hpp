@@ -88,6 +88,8 @@ class GraphBuilder final : public Graph {
   Value tracked_map(Primitive primitive, DType dtype, const Values& args);
   Value tracked_reduce(Primitive primitive, Value x, const Dims& shape);
   Value tracked_assemble(const Dims& shape, const std::vector<ops::Block>& blocks);
+  /// Whether `condition` is neither decided here nor going to be tested by a shape function.
+  bool is_unverified(Dim condition);
   /// Null unless every element is expected to fit `dtype`, so that the kernel would not have wrapped.
   Value if_fitting(const Dims& elements, const Dims& shape, DType dtype);
 

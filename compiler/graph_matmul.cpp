@@ -1,16 +1,16 @@
-// Lets a product of two run-time tensors read them where they lie. Exporters scale both sides of attention's first
-// product, and repeat shared heads, which would each copy the whole cache of keys or values.
+// Lets a product of two run-time tensors read its right factor where it lies. Exporters scale attention's keys and
+// repeat shared heads, which would each copy the whole cache.
 #include <algorithm>
-#include <cmath>
 
 #include "compiler/graph_builder.hpp"
+#include "compiler/planning.hpp"
 
 namespace shapevm::compiler {
 namespace {
 
 using ops::Value;
 
-/// Scales are at least this, so that leaving one out brings no product much nearer to overflow.
+/// A scale is between this and 1, so on the other factor it cannot overflow, and costs a subnormal a few bits at most.
 constexpr double smallest_scale = 1.0 / 64;
 constexpr int deepest_view = 8;
 
@@ -27,7 +27,7 @@ Value GraphBuilder::without_scale(Value x, double& scale) {
     for (const ViewStep* step : steps_of(edge->view)) {
       plain = step->is_reshape ? reshape(plain, step->shape) : view(plain, step->axes, step->start);
     }
-    scale *= *factor;
+    scale = *factor;
     return plain;
   }
   return x;
@@ -78,15 +78,17 @@ Value GraphBuilder::matmul(ops::KernelCall call) {
   Value& b = call.inputs[1];
   if (edge_of(a)->node->foldable || edge_of(b)->node->foldable) return add_call(std::move(call))[0];
   double scale = 1;
-  a = refreshed(without_scale(a, scale));
-  b = refreshed(without_scale(b, scale));
+  if (pool_.estimate(product(a->shape), typical_size) <= pool_.estimate(product(b->shape), typical_size)) {
+    b = without_scale(b, scale);
+  }
+  a = refreshed(scale == 1 ? a : map(Primitive::mul, {a, scalar(scale, a->dtype)}));
+  b = refreshed(b);
   const Dims shape = call.outputs[0].shape;
   if (share_repeated_batches(a, b)) {
     call.outputs[0].shape = a->shape;
     call.outputs[0].shape.back() = b->shape.back();
   }
-  const Value result = reshape(add_call(std::move(call))[0], shape);
-  return scale == 1 ? result : map(Primitive::mul, {result, scalar(scale, result->dtype)});
+  return reshape(add_call(std::move(call))[0], shape);
 }
 
 }  // namespace shapevm::compiler

@@ -21,6 +21,9 @@ constexpr std::int64_t longest_values = 4096;
 
 bool is_trackable(DType dtype) { return !is_float(dtype) && dtype != DType::uint64; }
 
+/// Arithmetic on sizes goes little below zero, where arithmetic on a signed input's value may go anywhere.
+bool is_like_size(Dim dim) { return range_of(dim).lowest > -(std::int64_t{1} << 30); }
+
 template <typename T>
 T element_at(const Tensor& tensor, std::int64_t position) {
   T value;
@@ -253,13 +256,15 @@ Value GraphBuilder::from_dims(const Dims& elements, const Dims& shape, DType dty
   return value;
 }
 
+bool GraphBuilder::is_unverified(Dim condition) { return !options_.speculate && !evaluate(condition); }
+
 Value GraphBuilder::if_fitting(const Dims& elements, const Dims& shape, DType dtype) {
   const auto [lowest, highest] = value_range(dtype);
   for (const Dim element : elements) {
     if (!expect(computable(element))) return nullptr;
-    if (dtype != DType::int64 && !expect(both(less_equal(lowest, element), less_equal(element, highest)))) {
-      return nullptr;
-    }
+    if (dtype == DType::int64) continue;
+    const Dim fits = both(less_equal(lowest, element), less_equal(element, highest));
+    if ((is_unverified(fits) && !(dtype == DType::int32 && is_like_size(element))) || !expect(fits)) return nullptr;
   }
   return from_dims(elements, shape, dtype);
 }
@@ -278,6 +283,12 @@ Value GraphBuilder::tracked_map(Primitive primitive, DType dtype, const Values& 
   for (std::size_t i = 0; i < padding.size(); ++i) {
     const std::optional<Dim> element = symbolic(primitive, dtype, operands[0][i], operands[1][i], operands[2][i]);
     if (!element) return nullptr;
+    // Sums and products are right modulo 2^64 even if they wrap. Anything else needs its operands' true values.
+    const bool is_modular =
+        (primitive >= Primitive::select && primitive <= Primitive::mul) || primitive == Primitive::neg;
+    for (const Dims& operand : operands) {
+      if (!is_modular && is_unverified(computable(operand[i])) && !is_like_size(operand[i])) return nullptr;
+    }
     elements.push_back(*element);
   }
   return if_fitting(elements, args[0]->shape, dtype);

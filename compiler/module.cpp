@@ -115,7 +115,7 @@ struct Module::State {
         if (const vm::Region* region = compile_ahead({function, pc})) {
           next = region->next;
           if (region->condition_slot) pending.push_back({function, region->otherwise});
-        } else {
+        } else if (!options.keep_listings) {
           // The region that a run compiles here will take in the instructions that follow.
           while (options.optimize && instructions[next].opcode <= vm::Opcode::move &&
                  !instructions[next].is_jump_target)
@@ -178,19 +178,22 @@ Module::Compiled Module::compile(const vm::RunState& run) {
   const TraceRequest request = state.request(site, run.registers);
   std::unique_ptr<vm::Region> region;
   try {
-    const std::unique_ptr<Trace> trace = Trace::of(request);
-    if (trace->end == site.pc) {
-      throw Error(ErrorCode::unsupported, "this instruction's sizes cannot be worked out before it runs",
-                  {vm::locations_of(state.executable, site)});
+    // Every check may hold while a stride or an offset that spans several instructions overflows.
+    for (std::uint32_t limit = UINT32_MAX; !region || !applies(*region, run.registers);) {
+      if (limit == site.pc) {
+        throw Error(ErrorCode::shape, "a size overflows int64", {vm::locations_of(state.executable, site)});
+      }
+      const std::unique_ptr<Trace> trace = Trace::of(request, limit);
+      if (trace->end == site.pc) {
+        throw Error(ErrorCode::unsupported, "this instruction's sizes cannot be worked out before it runs",
+                    {vm::locations_of(state.executable, site)});
+      }
+      region = state.lower(*trace);
+      limit = site.pc + (trace->end - site.pc) / 2;
     }
-    region = state.lower(*trace);
   } catch (const TraceFailed& failure) {
     lock.unlock();
     throw explain_check(state.executable, run, failure.instruction, failure.check);
-  }
-  // Every check holds, so what fails is an offset or a count derived from the sizes.
-  if (!applies(*region, run.registers)) {
-    throw Error(ErrorCode::shape, "a size overflows int64", {vm::locations_of(state.executable, site)});
   }
   state.code.publish();
   Compiled compiled{region.get(), nullptr, state.code.compilations() - earlier};

@@ -15,7 +15,6 @@ namespace {
 
 constexpr std::size_t mebibyte = std::size_t{1} << 20;
 /// From here on a block may serve a request of down to half its size, which is this many classes.
-constexpr std::size_t flexible_bytes = 4096;
 constexpr std::size_t flexible_classes = 4;
 
 void* allocate_with_new(void*, std::size_t bytes, std::size_t) {
@@ -153,8 +152,14 @@ Heap::Block* Heap::refill(std::size_t bytes) {
   collect_returned();
   const std::size_t wanted = class_of(bytes);
   const std::size_t reach = bytes >= flexible_bytes ? flexible_classes : 0;
+  // The block that was used last is still in cache, so it beats one that fits more tightly.
+  if (recent_class_ >= wanted && recent_class_ <= wanted + reach && free_[recent_class_] != nullptr) {
+    return pop(recent_class_);
+  }
   for (std::size_t size_class = wanted; size_class <= std::min(wanted + reach, class_count - 1); ++size_class) {
-    if (free_[size_class] != nullptr) return pop(size_class);
+    if (free_[size_class] == nullptr) continue;
+    if (reach > 0) recent_class_ = size_class;
+    return pop(size_class);
   }
   // The new block can stand in for a slightly smaller one, so a tensor that grows leaves no trail of idle blocks.
   for (std::size_t size_class = wanted - reach; size_class < wanted; ++size_class) {

@@ -140,6 +140,8 @@ class Heap {
 
   /// 64, 128, 192 and 256 bytes, then four classes per doubling.
   static constexpr std::size_t class_count = 224;
+  /// From this size on, a request may get a block of a larger class.
+  static constexpr std::size_t flexible_bytes = 4096;
   static constexpr std::size_t class_of(std::size_t bytes) {
     if (bytes <= 256) return bytes == 0 ? 0 : (bytes - 1) / 64;
     const std::size_t shift = std::bit_width(bytes - 1) - 3;
@@ -166,7 +168,7 @@ class Heap {
 
   Block* take(std::size_t bytes) {
     const std::size_t size_class = class_of(bytes);
-    if (free_[size_class] == nullptr) [[unlikely]] {
+    if (free_[size_class] == nullptr || bytes >= flexible_bytes) [[unlikely]] {
       return refill(bytes);
     }
     return pop(size_class);
@@ -205,8 +207,9 @@ class Heap {
   std::size_t held_ = 0;
   std::int64_t exported_ = 0;  ///< Blocks that have not come back.
   std::size_t limit_ = SIZE_MAX;
-  std::size_t most_held_ = 0;   ///< Just after an allocation.
-  std::size_t unverified_ = 0;  ///< Bytes allocated since the system was last asked how much it has.
+  std::size_t most_held_ = 0;     ///< Just after an allocation.
+  std::size_t unverified_ = 0;    ///< Bytes allocated since the system was last asked how much it has.
+  std::size_t recent_class_ = 0;  ///< Of the last block given out for a flexible request.
   Home* home_;
   Block* free_[class_count] = {};
 };

@@ -92,8 +92,18 @@ void History::edit(std::uint32_t reg, Tensor value) {
   Tensor& target = machine_.registers(machine_.stack().size() - 1)[reg];
   Change change = begin_change();
   change.registers.push_back({reg, target});
+  change.left_dimensions = dimensions_.back();
   push(std::move(change));
   target = std::move(value);
+  // The names of a mended input's axes follow it.
+  const std::vector<bytecode::Input>& inputs = executable_.source.functions[machine_.stack().back().function].inputs;
+  if (reg < inputs.size() && inputs[reg].shape && inputs[reg].shape->size() == target.shape().size()) {
+    for (std::size_t axis = 0; axis < target.shape().size(); ++axis) {
+      const auto bound =
+          std::ranges::find(dimensions_.back(), (*inputs[reg].shape)[axis].symbol, &DimensionValue::name);
+      if (bound != dimensions_.back().end()) *bound = {bound->name, target.shape()[axis]};
+    }
+  }
   prune();
 }
 
@@ -110,6 +120,8 @@ void History::revert(Change& change) {
     machine_.push_frame(change.site);
     std::ranges::move(change.left_frame, machine_.registers(change.depth - 1).begin());
     dimensions_.push_back(std::move(change.left_dimensions));
+  } else if (!change.left_dimensions.empty()) {
+    dimensions_.back() = std::move(change.left_dimensions);
   }
   machine_.jump(change.site.pc);
   finished_ = change.was_finished;

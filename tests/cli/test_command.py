@@ -226,3 +226,11 @@ def test_an_imported_model_gives_the_same_result() -> None:
     for path in ("model.onnx", "model.json"):
         command("run", path, "x=x.npy", "-o", path + ".out")
         assert_same(np.load(path + ".out/y.npy"), X @ w)
+
+
+def test_shapes_takes_a_scalar_by_value_and_predicts_the_peak_of_a_run() -> None:
+    loop = ROOT / "examples" / "growing_loop.json"
+    assert command("shapes", loop, "n=5").stdout == command("shapes", loop, "n=5.0").stdout
+    given = ["q=1x12x3x4", "k=1x12x3x4", "v=1x12x3x4", "mask=1x1x3x3", "scale=0.5"]
+    peak = json.loads(command("run", ATTENTION, "--stats").stderr.splitlines()[-1])["peak_bytes"]
+    assert f"peak memory: {peak} bytes" in command("shapes", ATTENTION, *given).stdout

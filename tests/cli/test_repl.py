@@ -288,3 +288,8 @@ def test_a_slow_load_shows_its_progress_and_erases_it() -> None:
     Path("slow.json").write_text(LOOP.read_text())
     assert opened.expect("slow.json: ok").endswith("\r\x1b[K")
     opened.close()
+
+
+def test_dimensions_follow_a_mended_input_and_going_back() -> None:
+    assert "seq = 1" in repl("set mask = [[[[true]]]]; dims", ATTENTION)
+    assert "seq = 3" in repl("step; set mask = [[[[true]]]]; back; dims", ATTENTION)

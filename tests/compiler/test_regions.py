@@ -75,7 +75,7 @@ def test_a_bias_a_reshape_and_a_transpose_join_the_product_before_them():
     assert stats.kernel_calls == 1
 
 
-def test_attention_with_scaled_operands_and_shared_heads_is_one_kernel():
+def test_attention_with_scaled_keys_and_shared_heads_copies_neither():
     q, k, v, mask = floats(2, 4, 3, 8), floats(2, 2, 5, 8), floats(2, 2, 5, 8), floats(2, 1, 3, 5)
     code = []
     for name in "kv":
@@ -96,7 +96,8 @@ def test_attention_with_scaled_operands_and_shared_heads_is_one_kernel():
     weights = softmax(q @ np.repeat(k, 2, 1).swapaxes(2, 3) / 8 + mask)
     want = (weights @ np.repeat(v, 2, 1)).transpose(0, 2, 1, 3)
     shapes = {"q": ["b", 4, "s", 8], "k": ["b", 2, "t", 8], "v": ["b", 2, "t", 8], "mask": ["b", 1, "s", "t"]}
-    assert counted(code, {"q": q, "k": k, "v": v, "mask": mask}, want, shapes).kernel_calls == 1
+    # One kernel scales the queries, and one is the attention.
+    assert counted(code, {"q": q, "k": k, "v": v, "mask": mask}, want, shapes).kernel_calls == 2
 
 
 def test_attention_is_one_kernel_when_its_mask_and_its_softmax_see_different_axes():
@@ -207,3 +208,32 @@ def test_registers_swapped_inside_a_region_keep_their_values():
     a, b = floats(3), floats(2, 2)
     code = [op("move", ["a"], "t"), op("move", ["b"], "a"), op("move", ["t"], "b"), op("neg", ["a"])]
     check(code, {"a": a, "b": b}, {"a": b, "b": a, "y": -b})
+
+
+def test_a_scale_keeps_a_product_finite_on_either_side():
+    a = b = np.full((1, 1), 3e19, np.float32)
+    for scaled in "ab":
+        code = [op("mul", [scaled, 0.125], scaled), op("matmul", ["a", "b"])]
+        check(code, {"a": a, "b": b}, {"y": (a * np.float32(0.125)) @ b}, rtol=1e-6)
+
+
+def test_steps_whose_product_overflows_still_slice():
+    x = floats(3)
+    check([op("strided_slice", ["x", [0], [9], [0], [2]], "x")] * 70, {"x": x}, {"x": x[:1]})
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.int64])
+def test_a_branch_that_only_a_wrapped_sum_takes_is_not_ruled_out_at_load(dtype, optimize):
+    code = [
+        op("add", ["x", 1], "next"),
+        op("less", ["next", "x"], "wrapped"),
+        {"op": "branch", "args": ["wrapped"], "then": "double", "else": "end"},
+        {"label": "double"},
+        op("concat", ["a", "a"], "a"),
+        {"label": "end"},
+        op("reshape", ["a", [2, 3]]),
+    ]
+    inputs = [declare("x", np.dtype(dtype).name, []), declare("a", shape=[3])]
+    a = floats(3)
+    outputs = shapevm.load(program(inputs, code), optimize=optimize).run({"x": dtype(np.iinfo(dtype).max), "a": a})
+    assert_same(outputs["y"], np.stack([a, a]))
