@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support import assert_same, check, check_refused, declare, op, program
 
 import shapevm
+from support import assert_same, check, check_refused, declare, op, program
 
 rng = np.random.default_rng(5)
 
@@ -141,7 +141,9 @@ def test_repeated_dead_and_constant_work_runs_no_kernel():
         op("add", ["a", "b"], "sum"),
         op("mul", ["sum", "folded"]),
     ]
-    assert counted(code, {"x": x}, 2 * x.cumsum() * np.exp(table), constants={"table": constant(table)}).kernel_calls == 2
+    assert (
+        counted(code, {"x": x}, 2 * x.cumsum() * np.exp(table), constants={"table": constant(table)}).kernel_calls == 2
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
