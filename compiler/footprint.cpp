@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "compiler/lower.hpp"
+#include "core/elements.hpp"
 #include "jit/code_cache.hpp"
 
 namespace shapevm::compiler {

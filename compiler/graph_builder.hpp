@@ -13,8 +13,6 @@ namespace shapevm::compiler {
 
 /// The values that a bool or integer dtype can hold, as far as int64 can.
 Range value_range(DType dtype);
-/// An element of a bool or integer tensor.
-std::int64_t integer_at(const Tensor& tensor, std::int64_t position);
 
 class GraphBuilder final : public Graph {
  public:

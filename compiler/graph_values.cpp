@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "compiler/graph_builder.hpp"
+#include "core/elements.hpp"
 #include "core/half.hpp"
 
 namespace shapevm::compiler {
@@ -125,15 +126,6 @@ Range value_range(DType dtype) {
   if (size_of(dtype) == 8) return {dtype == DType::uint64 ? 0 : Range().lowest};
   const std::int64_t count = std::int64_t{1} << (8 * size_of(dtype));
   return is_unsigned(dtype) ? Range{0, count - 1} : Range{-count / 2, count / 2 - 1};
-}
-
-std::int64_t integer_at(const Tensor& tensor, std::int64_t position) {
-  const std::size_t size = size_of(tensor.dtype());
-  std::uint64_t bits = 0;
-  std::memcpy(&bits, static_cast<const char*>(tensor.data()) + position * size, size);
-  if (tensor.dtype() == DType::boolean) return bits != 0 ? 1 : 0;
-  const std::size_t unused = is_unsigned(tensor.dtype()) ? 0 : 64 - 8 * size;
-  return static_cast<std::int64_t>(bits << unused) >> unused;
 }
 
 std::optional<Dims> GraphBuilder::readable_values(Value x, std::int64_t limit) {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "compiler/graph_builder.hpp"
+#include "core/elements.hpp"
 #include "core/text.hpp"
 
 namespace shapevm::compiler {

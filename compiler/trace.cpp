@@ -1,5 +1,6 @@
 #include "compiler/trace.hpp"
 
+#include "core/elements.hpp"
 #include "core/text.hpp"
 
 namespace shapevm::compiler {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/elements.hpp"
 #include "core/object.hpp"
 #include "core/sequence.hpp"
 #include "core/text.hpp"
@@ -16,14 +17,6 @@ using Shape = std::vector<std::int64_t>;
 constexpr std::int64_t most_parts = std::int64_t{1} << 24;
 
 [[noreturn]] void refuse(std::initializer_list<Piece> pieces) { throw Error(ErrorCode::shape, cat(pieces)); }
-
-std::int64_t integer_at(const Tensor& tensor, std::int64_t position) {
-  const std::size_t size = size_of(tensor.dtype());
-  std::uint64_t bits = 0;
-  std::memcpy(&bits, static_cast<const std::byte*>(tensor.data()) + position * size, size);
-  const std::size_t unused = is_unsigned(tensor.dtype()) ? 0 : 64 - 8 * size;
-  return static_cast<std::int64_t>(bits << unused) >> unused;
-}
 
 /// The position counted from the front. `past_end` is 1 if the place after the last item is valid too.
 std::int64_t position_in(const Tensor& sequence, const Tensor& operand, std::int64_t past_end) {
