@@ -10,7 +10,7 @@ import shlex
 import struct
 import subprocess
 import termios
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -231,14 +231,31 @@ class Terminal:
         before, _, self.unread = self.unread.partition(text.encode())
         return before.decode()
 
-    def type(self, keys: str, answer: str = PROMPT) -> str:
+    def press(self, keys: str, answer: str = PROMPT) -> str:
         os.write(self.master, keys.encode())
         return self.expect(answer)
 
-    def ask(self, keys: str) -> str:
-        """Waits until the line editor has the terminal, since it drops what was typed before."""
-        while termios.tcgetattr(self.master)[3] & termios.ICANON:
+    def status(self) -> list[str]:
+        """The fields of /proc/PID/stat from the third on."""
+        return Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+
+    def wait_until(self, condition: Callable[[], bool]) -> None:
+        for _ in range(6000):
+            if condition():
+                return
             select.select([], [], [], 0.01)
+        raise AssertionError(f"nothing happened after {self.unread!r}")
+
+    def wait_until_busy(self) -> None:
+        user_ticks = int(self.status()[11])
+        self.wait_until(lambda: int(self.status()[11]) > user_ticks + 5)
+
+    def type(self, keys: str, answer: str = PROMPT) -> str:
+        """The line editor misses a Ctrl-C or Ctrl-D that comes between its output and its next read."""
+        self.wait_until(lambda: not termios.tcgetattr(self.master)[3] & termios.ICANON and self.status()[0] == "S")
+        return self.press(keys, answer)
+
+    def ask(self, keys: str) -> str:
         return self.type(keys, "\n" + PROMPT)
 
     def close(self) -> None:
@@ -272,8 +289,8 @@ def test_a_terminal_has_colour_completion_history_and_repeats(terminal: Terminal
 def test_ctrl_c_interrupts_the_run_or_drops_the_line(terminal: Terminal) -> None:
     terminal.ask("step\n")
     terminal.type("continue\n", "continue\r\n")
-    select.select([], [], [], 0.3)
-    assert "interrupted" in terminal.type("\x03")
+    terminal.wait_until_busy()
+    assert "interrupted" in terminal.press("\x03")
     terminal.type("quit", "quit")
     terminal.ask("\x03")
     terminal.type("\x12", "bck:")
