@@ -2,18 +2,18 @@
 #include <immintrin.h>
 
 // Twelve independent sums hide the latency of two FMA units. The empty asm keeps the compiler from merging them.
-#define FMA_LOOP(name, isa, vector, set, fma)                                   \
-  __attribute__((target(isa))) double name(long steps) {                        \
-    vector sums[12];                                                            \
-    const vector x = set(1e-3F);                                                \
-    _Pragma("GCC unroll 12") for (int i = 0; i < 12; ++i) sums[i] = x;          \
-    for (long step = 0; step < steps; ++step) {                                 \
-      _Pragma("GCC unroll 12") for (int i = 0; i < 12; ++i) {                   \
-        sums[i] = fma(x, x, sums[i]);                                           \
-        __asm__ volatile("" : "+v"(sums[i]));                                   \
-      }                                                                         \
-    }                                                                           \
-    return 2.0 * 12 * (double)(sizeof(vector) / sizeof(float)) * (double)steps; \
+#define FMA_LOOP(name, isa, vector, set, fma)                                 \
+  __attribute__((target(isa))) double name(long steps) {                      \
+    vector sums[12];                                                          \
+    const vector x = set(1e-3F);                                              \
+    _Pragma("GCC unroll 12") for (int i = 0; i < 12; ++i) sums[i] = x;        \
+    for (long step = 0; step < steps; ++step) {                               \
+      _Pragma("GCC unroll 12") for (int i = 0; i < 12; ++i) {                 \
+        sums[i] = fma(x, x, sums[i]);                                         \
+        __asm__ volatile("" : "+v"(sums[i]));                                 \
+      }                                                                       \
+    }                                                                         \
+    return 2.0 * 12 * (double)sizeof(vector) / sizeof(float) * (double)steps; \
   }
 
 // These return the floating-point operations that they did.

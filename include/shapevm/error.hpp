@@ -50,7 +50,7 @@ struct Clash {
 struct OperandFacts {
   std::string name;
   DType dtype = DType::float32;
-  std::vector<std::int64_t> shape;
+  std::vector<std::int64_t> shape;  ///< In an error at load, a size that only a run would tell is -1.
   std::vector<Clash> clashes;
 };
 

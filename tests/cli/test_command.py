@@ -216,6 +216,15 @@ def test_bench_profiles_and_traces() -> None:
     assert sum("matmul" in event["name"] for event in events) == 14
 
 
+@pytest.mark.skipif(len(shapevm.available_isas()) == 1, reason="this CPU gets no generated code")
+def test_perf_map_names_the_generated_code() -> None:
+    with subprocess.Popen([COMMAND, "run", ATTENTION, "--perf-map"], stdout=subprocess.DEVNULL) as process:
+        path = Path(f"/tmp/perf-{process.pid}.map")
+    text = path.read_text()
+    path.unlink()
+    assert re.fullmatch(r"([0-9a-f]+ [0-9a-f]+ shapevm .+\n)+", text) and "matmul_tiles_float32" in text
+
+
 def test_an_imported_model_gives_the_same_result() -> None:
     text = '<ir_version: 8, opset_import: ["" : 18]> g (float[N,3] x) => (float[N,M] y) { y = MatMul(x, w) }'
     model, w = parser.parse_model(text), np.arange(3000, dtype=np.float32).reshape(3, 1000)
