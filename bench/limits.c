@@ -20,13 +20,13 @@
 FMA_LOOP(fma_avx2, "avx2,fma", __m256, _mm256_set1_ps, _mm256_fmadd_ps)
 FMA_LOOP(fma_avx512, "avx512f", __m512, _mm512_set1_ps, _mm512_fmadd_ps)
 
-// Touches every cache line, in several prefetched streams, which is faster than one on most CPUs.
-long read_memory(const char* data, long bytes, long streams) {
+// Touches every cache line. How many streams are fastest, and whether prefetching helps, depends on the CPU.
+long read_memory(const char* data, long bytes, long streams, long ahead) {
   const long part = bytes / streams;
   long sum = 0;
   for (long at = 0; at < part; at += 64) {
     for (long stream = 0; stream < streams; ++stream) {
-      __builtin_prefetch(data + stream * part + at + 2048, 0, 2);
+      if (ahead > 0) __builtin_prefetch(data + stream * part + at + ahead, 0, 2);
       sum += data[stream * part + at];
     }
   }

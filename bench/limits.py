@@ -56,19 +56,20 @@ def read_bandwidth(threads: int) -> float:
     """Bytes per second, from a buffer far larger than any cache."""
     parts = np.split(np.ones((512 << 20) // threads * threads, np.uint8), threads)
 
-    def rate(streams: int) -> float:
+    def rate(streams: int, ahead: int) -> float:
         def read(thread: int) -> float:
             part = parts[thread]
-            loops().read_memory(ctypes.c_void_p(part.ctypes.data), ctypes.c_long(part.size), ctypes.c_long(streams))
+            loops().read_memory(ctypes.c_void_p(part.ctypes.data), *map(ctypes.c_long, (part.size, streams, ahead)))
             return part.size
 
         return best_rate(threads, read, 3)
 
-    return max(rate(1), rate(4))
+    return max(rate(streams, ahead) for streams in (1, 4) for ahead in (0, 512, 2048))
 
 
 def copy_seconds(size: int) -> float:
-    source, target = np.ones(size, np.uint8), np.ones(size, np.uint8)
+    # Whole pages apart, since some CPUs copy far more slowly between nearly equal places in their pages.
+    source, target = np.ones((2, size + -size % 4096), np.uint8)[:, :size]
 
     def copy(_: int) -> float:
         for _ in range(100):

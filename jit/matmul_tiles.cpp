@@ -1,5 +1,6 @@
 #include "jit/matmul_tiles.hpp"
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,9 @@ constexpr x86::Gp row_dispatch = x86::r15;
 constexpr x86::Gp saved[] = {x86::rbx, x86::rbp, x86::r12, x86::r13, x86::r14, x86::r15};
 
 constexpr int unroll = 4;
+/// In a tile of several panels, which needs only the first cursor for a.
+constexpr x86::Gp one_panel = a_cursors[1];
+constexpr x86::Gp three_panels = a_cursors[2];
 
 x86::Mem field(std::size_t offset) { return x86::qword_ptr(args, static_cast<std::int32_t>(offset)); }
 
@@ -40,6 +44,7 @@ struct Tile {
   /// A small tile sums alternate steps apart, so that enough multiplications are in flight.
   int sets() const { return rows * vectors <= 2 ? 4 : rows * vectors <= 4 ? 2 : 1; }
   bool masks(int vector) const { return masked && vector == vectors - 1; }
+  int panels() const { return (vectors + 1) / 2; }
 };
 
 /// Writes one function: for each panel, for each group of rows, a jump to the tile of that shape.
@@ -123,7 +128,7 @@ class TileWriter {
     return wide_ ? x86::Vec(x86::zmm(static_cast<unsigned>(id))) : x86::Vec(x86::ymm(static_cast<unsigned>(id)));
   }
   x86::Vec sum(const Tile& tile, int set, int r, int v) const { return vec((set * tile.rows + r) * tile.vectors + v); }
-  x86::Vec b_vector(int v) const { return vec(2 * max_rows_ + v); }
+  x86::Vec b_vector(int v) const { return vec(2 * max_rows_ + v % 2); }
   x86::Vec a_vector() const { return vec(2 * max_rows_ + 2); }
   x86::Vec product() const { return vec(2 * max_rows_ + 3); }
   /// AVX2's stand-in for a mask. It is in the red zone, which a function that calls nothing may use.
@@ -208,16 +213,41 @@ class TileWriter {
     }
     for (int rows = 1; rows <= max_rows_; ++rows) {
       if (rows > 1) e_.bind(labels[rows]);
-      const Tile tile{rows, vectors, masked};
-      const std::string title = std::to_string(rows) + " x " + std::to_string(vectors) + (masked ? ", masked" : "");
-      e_.comment(("; tile of " + title).c_str());
-      prefetch_output(tile);
-      start_sums(tile);
-      depth_loop(tile);
-      store_sums(tile);
-      e_.add(row, rows);
-      e_.jmp(tile_done_);
+      if (vectors == 2 && !masked && rows <= streaming_rows) write_streaming_tiles(rows);
+      write_tile({rows, vectors, masked});
     }
+  }
+
+  /// Takes four or two panels at once if the block has only these rows, and that many panels are left.
+  void write_streaming_tiles(int rows) {
+    const Label narrow = e_.newLabel();
+    e_.cmp(field(offsetof(TileArgs, rows)), rows);
+    e_.jne(narrow);
+    e_.mov(counter, field(offsetof(TileArgs, width)));
+    e_.sub(counter, column);
+    for (int vectors = rows == 1 ? 8 : 4; vectors > 2; vectors /= 2) {
+      const Label too_few = e_.newLabel();
+      e_.cmp(counter, vectors * vector_bytes_);
+      e_.jl(too_few);
+      write_tile({rows, vectors, false});
+      e_.bind(too_few);
+    }
+    e_.bind(narrow);
+  }
+
+  void write_tile(const Tile& tile) {
+    const std::string title = std::to_string(tile.rows) + " x " + std::to_string(tile.vectors);
+    e_.comment(("; tile of " + title + (tile.masked ? ", masked" : "")).c_str());
+    prefetch_output(tile);
+    start_sums(tile);
+    depth_loop(tile);
+    store_sums(tile);
+    e_.add(row, tile.rows);
+    for (int extra = 1; extra < tile.panels(); ++extra) {
+      e_.add(panel, field(offsetof(TileArgs, b_panel)));
+      e_.add(column, 2 * vector_bytes_);
+    }
+    e_.jmp(tile_done_);
   }
 
   void prefetch_output(const Tile& tile) {
@@ -237,27 +267,58 @@ class TileWriter {
     e_.jz(done);
     for (int r = 0; r < tile.rows; ++r) {
       broadcast(sum(tile, 0, r, 0), x86::ptr(counter, row, element_ == 8 ? 3 : 2, r * element_));
-      if (tile.vectors == 2) e_.vmovaps(sum(tile, 0, r, 1), sum(tile, 0, r, 0));
+      for (int v = 1; v < tile.vectors; ++v) e_.vmovaps(sum(tile, 0, r, v), sum(tile, 0, r, 0));
     }
     e_.bind(done);
   }
 
-  /// One row of b against element `index` of each row of a.
-  void step(const Tile& tile, int index, const x86::Mem& b) {
-    for (int v = 0; v < tile.vectors; ++v) load(b_vector(v), b.cloneAdjusted(v * vector_bytes_), tile.masks(v));
+  /// One row of the panel that starts with vector `first`, against element `index` of each row of a.
+  void step(const Tile& tile, int index, int first, const x86::Mem& b) {
+    const int end = std::min(first + 2, tile.vectors);
+    for (int v = first; v < end; ++v) load(b_vector(v), b.cloneAdjusted(v % 2 * vector_bytes_), tile.masks(v));
     for (int r = 0; r < tile.rows; ++r) {
       const x86::Gp& cursor = a_cursors[r / 3];
       const int offset = index * element_;
       broadcast(a_vector(), r % 3 == 0 ? x86::ptr(cursor, offset) : x86::ptr(cursor, a_row, r % 3 - 1, offset));
-      for (int v = 0; v < tile.vectors; ++v)
-        multiply_add(sum(tile, index % tile.sets(), r, v), a_vector(), b_vector(v));
+      for (int v = first; v < end; ++v) multiply_add(sum(tile, index % tile.sets(), r, v), a_vector(), b_vector(v));
     }
+  }
+
+  void prefetch_panel_row(const x86::Mem& at) {
+    for (int offset = 0; offset < 2 * vector_bytes_; offset += 64) e_.prefetcht1(at.cloneAdjusted(offset));
+  }
+
+  /// One row of every panel of the tile.
+  void step_panels(const Tile& tile, int index, bool prefetches) {
+    for (int p = 0; p < tile.panels(); ++p) {
+      const auto at = [p](const x86::Gp& base) {
+        return p == 0 ? x86::ptr(base) : p == 3 ? x86::ptr(base, three_panels) : x86::ptr(base, one_panel, p - 1);
+      };
+      if (prefetches) prefetch_panel_row(at(ahead));
+      step(tile, index, 2 * p, at(b_cursor));
+    }
+    e_.add(b_cursor, b_row);
+    if (prefetches) e_.add(ahead, ahead_step);
+  }
+
+  /// Two rows of a tile's only panel, which move the cursors once.
+  void step_twice(const Tile& tile, int index) {
+    prefetch_panel_row(x86::ptr(ahead));
+    step(tile, index, 0, x86::ptr(b_cursor));
+    prefetch_panel_row(x86::ptr(ahead, ahead_step));
+    step(tile, index + 1, 0, x86::ptr(b_cursor, b_row));
+    e_.lea(b_cursor, x86::ptr(b_cursor, b_row, 1));
+    e_.lea(ahead, x86::ptr(ahead, ahead_step, 1));
   }
 
   void depth_loop(const Tile& tile) {
     const int cursors = (tile.rows + 2) / 3;
     if (cursors > 1) e_.lea(counter, x86::ptr(a_row, a_row, 1));
     for (int i = 1; i < cursors; ++i) e_.lea(a_cursors[i], x86::ptr(a_cursors[i - 1], counter));
+    if (tile.panels() > 1) {
+      e_.mov(one_panel, field(offsetof(TileArgs, b_panel)));
+      e_.lea(three_panels, x86::ptr(one_panel, one_panel, 1));
+    }
     const Label unrolled = e_.newLabel();
     const Label rest = e_.newLabel();
     const Label single = e_.newLabel();
@@ -268,15 +329,10 @@ class TileWriter {
 
     e_.align(asmjit::AlignMode::kCode, 16);
     e_.bind(unrolled);
-    for (int index = 0; index < unroll; ++index) {
-      const bool odd = index % 2 != 0;
-      const x86::Mem line = odd ? x86::ptr(ahead, ahead_step) : x86::ptr(ahead);
-      for (int offset = 0; offset < 2 * vector_bytes_; offset += 64) e_.prefetcht1(line.cloneAdjusted(offset));
-      step(tile, index, odd ? x86::ptr(b_cursor, b_row) : x86::ptr(b_cursor));
-      if (odd) {
-        e_.lea(b_cursor, x86::ptr(b_cursor, b_row, 1));
-        e_.lea(ahead, x86::ptr(ahead, ahead_step, 1));
-      }
+    if (tile.panels() > 1) {
+      for (int index = 0; index < unroll; ++index) step_panels(tile, index, true);
+    } else {
+      for (int index = 0; index < unroll; index += 2) step_twice(tile, index);
     }
     for (int i = 0; i < cursors; ++i) e_.add(a_cursors[i], unroll * element_);
     e_.sub(counter, unroll);
@@ -286,8 +342,7 @@ class TileWriter {
     e_.add(counter, unroll);
     e_.jz(done);
     e_.bind(single);
-    step(tile, 0, x86::ptr(b_cursor));
-    e_.add(b_cursor, b_row);
+    step_panels(tile, 0, false);
     for (int i = 0; i < cursors; ++i) e_.add(a_cursors[i], element_);
     e_.dec(counter);
     e_.jnz(single);

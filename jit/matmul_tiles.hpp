@@ -34,7 +34,11 @@ struct TileArgs {
 
 using TileFunction = void (*)(const TileArgs*);
 
-/// A tile is two vectors wide.
+/// Up to this many rows, a product waits for b. Its tiles then span several panels, since memory gives several streams
+/// faster than one.
+constexpr int streaming_rows = 3;
+
+/// A panel is two vectors wide.
 constexpr int panel_bytes(Isa isa) { return isa == Isa::avx512 ? 128 : 64; }
 constexpr int tile_rows(Isa isa) { return isa == Isa::avx512 ? 12 : 6; }
 

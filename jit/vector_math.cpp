@@ -61,7 +61,7 @@ class Functions {
 
   Vec tanh(Vec x) {
     const Vec size = at_most(magnitude(x), format_.tanh_flat);
-    const Vec e = expm1(add(size, size));
+    const Vec e = expm1(size, true);
     return with_sign_of(x, div(e, add(e, number(2))));
   }
 
@@ -170,12 +170,13 @@ class Functions {
                           1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800});
   }
 
-  /// e^x - 1 for |x| <= 40. The low part of ln 2 matters only where tanh and erf have flattened out.
-  Vec expm1(Vec x) {
+  /// e^x - 1, or e^2x - 1, for an exponent within 40 of 0. The low part of ln 2 matters only where tanh and erf have
+  /// flattened out. Latency bounds their loops, so the doubling and the square stand beside the main chain.
+  Vec expm1(Vec x, bool doubled = false) {
     const Vec offset = rounder(format_.bias);
-    const Vec biased = multiply_add(x, number(log2_e), offset);
-    const Vec r = subtract_product(x, sub(biased, offset), format_.ln2_high);
-    const Vec reduced = multiply_add(mul(exp_series(r), r), r, r);
+    const Vec biased = multiply_add(x, number(doubled ? 2 * log2_e : log2_e), offset);
+    const Vec r = subtract_product(doubled ? add(x, x) : x, sub(biased, offset), format_.ln2_high);
+    const Vec reduced = multiply_add(exp_series(r), mul(r, r), r);
     const Vec scale = power_of_two(biased);
     return multiply_add(reduced, scale, sub(scale, number(1)));
   }

@@ -12,6 +12,8 @@
 namespace shapevm::compiler::onnx {
 namespace {
 
+constexpr std::size_t copied_bytes = 16 << 10;
+
 [[noreturn]] void refuse(const StoredTensor& stored, std::string_view fault) {
   throw Error(ErrorCode::invalid_file, cat({"tensor ", quote(stored.name), " ", fault}));
 }
@@ -93,6 +95,8 @@ Tensor Weights::decode(const StoredTensor& stored) {
   if (stored.is_external) return load_external(stored, *dtype, bytes);
   if (!stored.raw) return load_typed(model_bytes_, stored, *dtype, bytes);
   check_length(stored, *dtype, stored.raw->size(), bytes);
+  // A bias that stayed in the file would keep a huge page of the packed weights around it resident.
+  if (bytes <= copied_bytes) return Tensor::copy_of(*dtype, stored.shape, stored.raw->data());
   return make_view(model_bytes_, *dtype, stored.shape, stored.raw->data());
 }
 

@@ -86,7 +86,7 @@ bool copy_repeats(byte* to, const byte* from, const CopyAxis* axes, int rank, in
         built = place;
       }
       for_each_index(repeating, repeating_rank, [&](int64_t offset, int64_t) {
-        if (place + offset != built) std::memcpy(place + offset, built, block[0].size * bytes);
+        if (place + offset != built) copy_run(place + offset, built, block[0].size * bytes);
       });
     }
   });
@@ -103,6 +103,16 @@ void move_dense_axis(CopyAxis* axes, int end, int64_t CopyAxis::*stride, int64_t
 }
 
 }  // namespace
+
+void copy_run(void* to, const void* from, int64_t bytes) noexcept {
+  auto* out = static_cast<byte*>(to);
+  const auto* in = static_cast<const byte*>(from);
+  // Above 2 KB, memcpy uses `rep movsb`. On Zen 3 that runs 12 times slower if the destination lies 1 to 31 bytes
+  // further into its page than the source.
+  const std::uintptr_t lead = reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
+  const int64_t piece = (lead - 1) % 4096 < 31 ? 2048 : bytes;
+  for (int64_t done = 0; done < bytes; done += piece) std::memcpy(out + done, in + done, std::min(piece, bytes - done));
+}
 
 void copy_box(void* to, const void* from, CopyAxis* axes, int rank, int64_t element_bytes) noexcept {
   int kept = 0;

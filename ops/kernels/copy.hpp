@@ -5,6 +5,9 @@
 
 namespace shapevm::ops {
 
+/// memcpy for a run that may be long, and may be empty with any pointers.
+void copy_run(void* to, const void* from, std::int64_t bytes) noexcept;
+
 /// Strides count bytes, and may be 0 or negative.
 struct CopyAxis {
   std::int64_t size;

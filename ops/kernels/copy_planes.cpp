@@ -93,7 +93,7 @@ void copy_short(byte* to, const byte* from, const CopyAxis& outer, const CopyAxi
 }
 
 void copy_long(byte* to, const byte* from, const CopyAxis& outer, const CopyAxis& inner, int64_t bytes) {
-  each_item(to, from, outer, inner, [bytes](byte* out, const byte* in) { std::memcpy(out, in, bytes); });
+  each_item(to, from, outer, inner, [bytes](byte* out, const byte* in) { copy_run(out, in, bytes); });
 }
 
 /// Dense rows, from a source that moves by `Step` elements.

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "ops/kernel.hpp"
+#include "ops/kernels/copy.hpp"
 
 namespace shapevm::ops {
 
@@ -42,8 +43,8 @@ inline void copy_bytes(void* to, const void* from, std::int64_t bytes) {
     std::memcpy(to, from, 1);
   } else if (bytes == 2) {
     std::memcpy(to, from, 2);
-  } else if (bytes != 0) {
-    std::memcpy(to, from, static_cast<std::size_t>(bytes));
+  } else {
+    copy_run(to, from, bytes);
   }
 }
 

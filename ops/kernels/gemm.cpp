@@ -166,8 +166,10 @@ void Gemm::multiply(const Product& whole, std::byte* scratch) const noexcept {
 
 void Gemm::multiply_packed(const Product& p, const std::byte* end, std::byte* scratch) const noexcept {
   const std::int64_t width = (p.columns * element_ + panel_bytes() - 1) & -panel_bytes();
-  // The tiles of one panel share the prefetching of the next. A lone tile need not look that far ahead.
+  // The tiles of one panel share the prefetching of the next. A lone tile need not look that far ahead, least of
+  // all one that reads several panels at once.
   const bool one_tile = p.rows <= tile_rows();
+  const std::int64_t reach = p.rows <= jit::streaming_rows ? 512 : 4096;
   const auto tile_count = one_tile ? 1U : static_cast<unsigned>(p.rows - 1) / static_cast<unsigned>(tile_rows()) + 1;
   const std::int64_t step = one_tile ? panel_bytes() : (static_cast<unsigned>(panel_bytes()) - 1) / tile_count + 1;
   std::int64_t first = 0;
@@ -184,7 +186,7 @@ void Gemm::multiply_packed(const Product& p, const std::byte* end, std::byte* sc
     if (leading > 0) {
       jit::TileArgs part = args;
       part.width = leading;
-      part.prefetch_offset = one_tile ? std::min<std::int64_t>(4096, args.b_panel) : args.b_panel;
+      part.prefetch_offset = one_tile ? std::min(reach, args.b_panel) : args.b_panel;
       part.prefetch_step = step;
       tiles(part);
       args.b += leading * depth;

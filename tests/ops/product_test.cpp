@@ -169,6 +169,19 @@ TEST_CASE("every tile shape is right and stays inside its operands", "[product]"
   });
 }
 
+TEST_CASE("tiles of several panels are right and stay inside their operands", "[product]") {
+  on_each_rig([](Rig& rig) {
+    for (const int64_t rows : {1, 2, 3, 7}) {
+      for (const int64_t columns : {32, 64, 101, 128, 229}) {
+        for (const int form : {0, int{adds}, constant_b | adds})
+          check_matmul(rig, DType::float32, rows, columns, 7, form);
+        check_matmul(rig, DType::float64, rows, columns, 5, constant_b);
+        check_matmul(rig, DType::int32, rows, columns, 6, 0);
+      }
+    }
+  });
+}
+
 TEST_CASE("every layout of the factors is right and stays inside its operands", "[product]") {
   on_each_rig([](Rig& rig) {
     for (int form = 0; form < adds; ++form) {
