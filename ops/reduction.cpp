@@ -104,6 +104,18 @@ Values define_cumsum(Builder& builder, const Call& call) {
   return {as_dtype(builder, sums, x->dtype)};
 }
 
+/// The log of the sum of `powers`, which are the exponentials of `shifted`, whose largest is 0. The 1 that it adds is
+/// kept out of the sum, where it would round the small terms away and make a likely class look certain.
+Value log_of_sum(Builder& builder, Value shifted, Value powers, int axis) {
+  using enum Primitive;
+  const Value zero = builder.scalar(0, shifted->dtype);
+  const Value one = builder.scalar(1, shifted->dtype);
+  const Value is_largest = builder.map(equal, {shifted, zero});
+  const Value largest = reduce_axes(builder, row_sum, builder.map(select, {is_largest, one, zero}), {axis});
+  const Value others = reduce_axes(builder, row_sum, builder.map(select, {is_largest, zero, powers}), {axis});
+  return builder.map(log1p, {builder.map(add, {builder.map(sub, {largest, one}), others})});
+}
+
 Operator softmax(const char* name, bool takes_log) {
   const auto define = [takes_log](Builder& builder, const Call& call) {
     using enum Primitive;
@@ -112,9 +124,11 @@ Operator softmax(const char* name, bool takes_log) {
     const Value x = as_dtype(builder, call.args[0], computing_dtype(dtype));
     const Value shifted = builder.map(sub, {x, reduce_axes(builder, row_max, x, {axis})});
     const Value powers = builder.map(exp, {shifted});
+    if (takes_log) {
+      return Values{as_dtype(builder, builder.map(sub, {shifted, log_of_sum(builder, shifted, powers, axis)}), dtype)};
+    }
     const Value sum = reduce_axes(builder, row_sum, powers, {axis});
-    const Value result = takes_log ? builder.map(sub, {shifted, builder.map(log, {sum})})
-                                   : builder.map(mul, {powers, builder.map(div, {builder.scalar(1, x->dtype), sum})});
+    const Value result = builder.map(mul, {powers, builder.map(div, {builder.scalar(1, x->dtype), sum})});
     return Values{as_dtype(builder, result, dtype)};
   };
   return {name, {{"x", floats}}, {integer_attribute("axis", -1)}, define};

@@ -126,6 +126,14 @@ def test_softmax(dtype: str, axis: int) -> None:
     expect("log_softmax", x, axis=axis, gives=logs.astype(dtype), close=tolerance(dtype))
 
 
+@pytest.mark.parametrize(("dtype", "margin"), [("float16", 10), ("float32", 18), ("float64", 40)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_log_softmax_tells_likely_from_certain(dtype: str, margin: int, axis: int) -> None:
+    x = (np.eye(3) - 1) * margin
+    logs = x - np.log1p(2 * np.exp(-margin))
+    check([op("log_softmax", ["x"], axis=axis)], {"x": x.astype(dtype)}, {"y": logs.astype(dtype)}, 1e-3, 0)
+
+
 def test_softmax_of_one_element_or_none() -> None:
     for label, loaded in variants([op("softmax", ["x"])], {"x": counting(1, 1)}, ["y"]):
         for shape in [(3, 1), (3, 0), (0, 3)]:
