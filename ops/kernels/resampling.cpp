@@ -19,18 +19,17 @@ struct AxisGeometry {
 
   double coordinate(Resampling::Mapping mapping, double position) const {
     using enum Resampling::Mapping;
-    // The output's length before it was rounded to a size. ONNX's conformance cases align the corners to this one.
-    const double length = input_size * numerator / denominator;
+    const double unrounded_size = input_size * numerator / denominator;
     const double centered = (position + 0.5) * denominator / numerator;
     switch (mapping) {
       case half_pixel:
         return centered - 0.5;
       case half_pixel_symmetric:
-        return input_size / 2 * (1 - output_size / length) + centered - 0.5;
+        return input_size / 2 * (1 - output_size / unrounded_size) + centered - 0.5;
       case pytorch_half_pixel:
         return output_size > 1 ? centered - 0.5 : 0;
       case align_corners:
-        return output_size > 1 && length > 1 ? position * (input_size - 1) / (length - 1) : 0;
+        return output_size > 1 ? position * (input_size - 1) / (output_size - 1) : 0;
       case asymmetric:
         return position * denominator / numerator;
       case tf_half_pixel:

@@ -36,12 +36,7 @@ def compare(x: np.ndarray, roi: Any = None, scales: Any = None, sizes: Any = Non
 @pytest.mark.parametrize("mapping", MAPPINGS)
 @pytest.mark.parametrize("attrs", FILTERS, ids=lambda attrs: "-".join(map(str, attrs.values())))
 def test_each_filter_and_mapping(mapping: str, attrs: dict[str, Any]) -> None:
-    compare(
-        X,
-        scales=[1, 1, 2, 3 if mapping == "align_corners" else 0.34375],
-        coordinate_transformation_mode=mapping,
-        **attrs,
-    )
+    compare(X, scales=[1, 1, 2, 0.34375], coordinate_transformation_mode=mapping, **attrs)
     compare(X, sizes=[1, 2, 2, 38], coordinate_transformation_mode=mapping, **attrs)
 
 
@@ -83,8 +78,8 @@ def test_resize_conventions() -> None:
         coordinate_transformation_mode="tf_half_pixel_for_nn",
         gives=counting(4)[1::2],
     )
-    # A length of 2.5 puts the second element at 3 / 1.5.
-    expect("resize", counting(4), None, np.array([0.625], np.float32), gives=counting(4)[::2], **corners)
+    # A length of 2.5 is rounded to 2 before the corners are aligned.
+    expect("resize", counting(4), None, np.array([0.625], np.float32), gives=counting(4)[::3], **corners)
     floor: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     expect("resize", counting(9), None, np.array([1 / 3], np.float32), gives=counting(9)[::3], **floor)
     expect("resize", np.ones(10), None, np.array([0.7], np.float32), gives=np.ones(7))
