@@ -143,7 +143,9 @@ void Gemm::multiply(const Product& whole, std::byte* scratch) const noexcept {
     // AVX2 tiles would read past a partial vector, so its panel is packed.
     const std::int64_t width = whole.columns * element_;
     if (isa_ == Isa::avx2 && width % 32 != 0) p.columns &= element_ == 4 ? -16 : -8;
-    if (p.columns > 0) multiply_in_place(p, scratch);
+    for (std::int64_t row = 0; row < p.rows && p.columns > 0; row += row_block_) {
+      multiply_in_place(p.some_rows(row, row_block_), scratch);
+    }
     column = p.columns;
   }
   for (; column < whole.columns; column += column_block) {
@@ -156,9 +158,11 @@ void Gemm::multiply(const Product& whole, std::byte* scratch) const noexcept {
     do {
       const std::int64_t depth = depth_block(p.depth - first);
       pack_panels(isa_, element_, p.b.from(first, column), depth, p.columns, scratch);
-      jit::TileArgs args = block_args(p, first, depth, scratch + depth * width);
-      args.b = scratch;
-      tiles(args);
+      for (std::int64_t row = 0; row < p.rows; row += row_block_) {
+        jit::TileArgs args = block_args(p.some_rows(row, row_block_), first, depth, scratch + depth * width);
+        args.b = scratch;
+        tiles(args);
+      }
       first += depth;
     } while (first < p.depth);
   }

@@ -12,11 +12,21 @@ struct Product {
   Matrix b;
   std::byte* c;
   std::int64_t c_row;
-  std::int64_t rows;  ///< At least 1, and at most Gemm::row_block.
+  std::int64_t rows;  ///< At least 1.
   std::int64_t columns;
   std::int64_t depth;
   const std::byte* addend = nullptr;
   std::int64_t addend_row = 0;
+
+  /// Up to `most` rows, starting at `first`.
+  Product some_rows(std::int64_t first, std::int64_t most) const {
+    Product part = *this;
+    part.a = a.from(first, 0);
+    part.c += first * c_row;
+    if (addend != nullptr) part.addend += first * addend_row;
+    part.rows = rows - first < most ? rows - first : most;
+    return part;
+  }
 };
 
 /// Immutable. Serves float32, float64, and the integers of 4 and 8 bytes.
@@ -55,7 +65,7 @@ class Gemm {
   /// The constant matrix `b` in the order in which `multiply_packed` reads it, in blocks of `block` columns, a
   /// multiple of `panel_columns`. The block that starts at column j is at element j * depth.
   Tensor pack(Planner& planner, const Strided& b, std::int64_t block) const;
-  /// `product.b.data` is one such block, and `end` is the end of them all.
+  /// `product.b.data` is one such block, and `end` is the end of them all. Takes at most `row_block` rows.
   void multiply_packed(const Product& product, const std::byte* end, std::byte* scratch) const noexcept;
   Dim packed_scratch_bytes(Dim rows, Dim depth) const;
 

@@ -141,7 +141,10 @@ KernelPlan plan_matmul(const KernelSite& site) {
       std::make_shared<MatmulKernel>(site, gemm, batch, packs ? gemm.pack(site.planner, b, block.value()) : Tensor());
 
   const Dim column_blocks = ceil_div(columns, block);
-  Dim row_blocks = ceil_div(rows, gemm.row_block());
+  // A unit that must pack b is taller, so that more rows share that cost, unless threads need many units to share or
+  // it would take too long for a prompt cancel.
+  const Dim height = packs || threads > 1 ? Dim(1) : select(less(2048, depth), 1, 3);
+  Dim row_blocks = ceil_div(rows, height * gemm.row_block());
   if (threads > 1) {  // A narrow product is shared by its rows.
     row_blocks = max(row_blocks, select(less(count * column_blocks, threads), min(floor_div(rows, 48), threads), 0));
   }

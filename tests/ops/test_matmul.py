@@ -80,6 +80,16 @@ def test_every_tile_and_block_edge(isa: str, flip_a: bool, flip_b: bool) -> None
         assert_same(got["y"], a @ b, label=f"{m=} {n=} {k=}")
 
 
+@pytest.mark.parametrize("flip_a", [False, True])
+@pytest.mark.parametrize(("columns", "depth"), [(19, 512), (32, 7), (300, 700)])
+def test_several_blocks_of_rows_share_a_right_factor(isa: str, flip_a: bool, columns: int, depth: int) -> None:
+    code = [op("matmul", ["a", "b"], "p", transpose_a=flip_a), op("add", ["p", "c"])]
+    loaded = shapevm.load(program([declare(name, shape=[None, None]) for name in "abc"], code), isa=isa, threads=1)
+    for rows in (289, 577, 901):
+        a, b, c = integers(rows, depth), integers(depth, columns), integers(rows, columns)
+        assert_same(loaded.run({"a": a.T.copy() if flip_a else a, "b": b, "c": c})["y"], a @ b + c, label=f"{rows=}")
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize(("depth", "columns", "flip"), [(33, 8, False), (700, 300, False), (1000, 531, True)])
 def test_packed_weights_with_an_epilogue(
