@@ -24,7 +24,7 @@ class WithPast(torch.nn.Module):
         queries = torch.arange(input_ids.shape[1]) + seen
         # A ready 4-D mask keeps the library's Python-side length tests out of the trace.
         mask = torch.where(keys <= queries[:, None], 0.0, torch.finfo(torch.float32).min)[None, None]
-        result = self.model(input_ids, past_key_values=cache, attention_mask=mask, position_ids=queries[None])
+        result = self.model(input_ids, cache=cache, attention_mask=mask, position_ids=queries[None])
         return result.logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
 
 
