@@ -70,11 +70,14 @@ Dim Gemm::scratch_bytes(Dim rows, Dim columns, Dim depth) const {
          packed_scratch_bytes(rows, depth);
 }
 
+inline bool Gemm::rows_collide(const Product& p) const noexcept {
+  return p.a.row_stride % 2048 == 0 && p.rows >= tile_rows() && p.columns >= 64;
+}
+
 inline jit::TileArgs Gemm::block_args(const Product& p, std::int64_t first, std::int64_t depth,
                                       std::byte* scratch) const noexcept {
   Matrix a = p.a.from(0, first);
-  const bool rows_collide = a.row_stride % 2048 == 0 && p.rows > tile_rows() && p.columns >= 64;
-  if (a.column_stride != element_ || rows_collide) {
+  if (a.column_stride != element_ || rows_collide(p)) {
     const std::int64_t stride = round_up(depth * element_, row_padding) + row_padding;
     copy_matrix(isa_, element_, a, p.rows, depth, scratch, stride);
     a = {scratch, stride, element_};
@@ -154,12 +157,14 @@ void Gemm::multiply(const Product& whole, std::byte* scratch) const noexcept {
     p.c += column * element_;
     if (p.addend != nullptr) p.addend += column * element_;
     const std::int64_t width = (p.columns * element_ + panel_bytes() - 1) & -panel_bytes();
+    // Rows that must be copied go a tile at a time, so that the copy stays in the first-level cache.
+    const std::int64_t height = p.a.column_stride == element_ && rows_collide(p) ? tile_rows() : row_block_;
     std::int64_t first = 0;
     do {
       const std::int64_t depth = depth_block(p.depth - first);
       pack_panels(isa_, element_, p.b.from(first, column), depth, p.columns, scratch);
-      for (std::int64_t row = 0; row < p.rows; row += row_block_) {
-        jit::TileArgs args = block_args(p.some_rows(row, row_block_), first, depth, scratch + depth * width);
+      for (std::int64_t row = 0; row < p.rows; row += height) {
+        jit::TileArgs args = block_args(p.some_rows(row, height), first, depth, scratch + depth * width);
         args.b = scratch;
         tiles(args);
       }

@@ -72,6 +72,8 @@ class Gemm {
  private:
   bool multiply_by_dots(const Product& product) const noexcept;
   void multiply_in_place(const Product& product, std::byte* scratch) const noexcept;
+  /// Whether the rows of a fall into so few cache sets that a padded copy pays.
+  bool rows_collide(const Product& product) const noexcept;
   /// Arguments for the depths [first, first + depth), with b as consecutive panels. May copy a to `scratch`.
   jit::TileArgs block_args(const Product& product, std::int64_t first, std::int64_t depth,
                            std::byte* scratch) const noexcept;

@@ -182,7 +182,12 @@ void portable_block(const jit::TileArgs& args, std::int64_t panel) {
 void copy_matrix(Isa isa, int element, const Matrix& from, std::int64_t rows, std::int64_t columns, std::byte* to,
                  std::int64_t to_row) noexcept {
   if (from.column_stride == element) {
+    // Rows may be a page or more apart, and the CPU prefetches only within a page.
+    constexpr std::int64_t ahead = 4;
     for (std::int64_t row = 0; row < rows; ++row) {
+      for (std::int64_t at = 0; row + ahead < rows && at < columns * element; at += 64) {
+        __builtin_prefetch(from.from(row + ahead, 0).data + at, 0, 2);
+      }
       std::memcpy(to + row * to_row, from.from(row, 0).data, columns * element);
     }
   } else if (element == 8) {
