@@ -119,6 +119,7 @@ struct Messages {
   std::vector<std::string> ranks;                 ///< Per input.
   std::vector<std::vector<std::string>> entries;  ///< Per input and entry of its pattern.
   std::vector<std::string> requirements;
+  std::map<std::string, std::string> output_sizes;  ///< By the text of the size.
 };
 
 /// The names that one use of the operator has bound.
@@ -136,6 +137,15 @@ class Scope {
     const auto is_letter = [](char c) { return c == '_' || c < 0 || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z'); };
     const auto is_part = [&](char c) { return is_letter(c) || (c >= '0' && c <= '9'); };
     if (!text.empty() && is_letter(text[0]) && std::ranges::all_of(text, is_part)) names_.emplace(text, value);
+  }
+
+  /// The values of the names in `text`, in the order in which they first appear.
+  Dims values_in(const std::string& text) const {
+    std::vector<std::string> used;
+    evaluate(text, &used);
+    Dims values;
+    for (const std::string& name : used) values.push_back(names_.at(name));
+    return values;
   }
 
   /// Adds each name that it reads to `used`, once.
@@ -160,6 +170,14 @@ std::string literal_text(const std::string& text) {
   std::ranges::replace(result, '{', '(');
   std::ranges::replace(result, '}', ')');
   return result;
+}
+
+/// The end of a message, with a place for each of `scope.values_in(text)`.
+std::string places_for_values(const Scope& scope, const std::string& text) {
+  std::vector<std::string> used;
+  scope.evaluate(text, &used);
+  for (std::string& name : used) name = literal_text(name) + " = {}";
+  return used.empty() ? "" : " for " + join(used);
 }
 
 /// Checks the whole rule on made-up sizes, so that a mistake shows when the operator is added.
@@ -191,16 +209,17 @@ Messages check_rule(const Description& description, const Attributes& fallbacks)
     }
   }
   for (const std::string& requirement : description.requirements) {
-    std::vector<std::string> used;
-    scope.evaluate(requirement, &used);
-    for (std::string& name : used) name = literal_text(name) + " = {}";
     messages.requirements.push_back(cat(
-        {"the requirement '", literal_text(requirement), "' does not hold", used.empty() ? "" : " for ", join(used)}));
+        {"the requirement '", literal_text(requirement), "' does not hold", places_for_values(scope, requirement)}));
   }
   for (const Description::Operand& output : description.outputs) {
     for (const std::string& entry : output.pattern) {
-      if (entry != any_axes) scope.evaluate(entry);
-      if (entry == any_axes && !has_any_axes) throw Error(ErrorCode::invalid_program, "no input gives axes to '...'");
+      if (entry != any_axes) {
+        messages.output_sizes[entry] = cat(
+            {"the output size '", literal_text(entry), "' has no value of 0 or more", places_for_values(scope, entry)});
+      } else if (!has_any_axes) {
+        throw Error(ErrorCode::invalid_program, "no input gives axes to '...'");
+      }
     }
   }
   return messages;
@@ -256,11 +275,8 @@ std::vector<ops::TensorType> apply_rule(const Description& description, const Me
     builder.require(equal(size, wanted), messages.entries[input][entry], {size, wanted}, axis);
   }
   for (std::size_t i = 0; i < description.requirements.size(); ++i) {
-    std::vector<std::string> used;
-    const Dim condition = scope.evaluate(description.requirements[i], &used);
-    Dims shown;
-    for (const std::string& name : used) shown.push_back(scope.evaluate(name));
-    builder.require(not_equal(condition, 0), messages.requirements[i], shown);
+    const std::string& text = description.requirements[i];
+    builder.require(not_equal(scope.evaluate(text), 0), messages.requirements[i], scope.values_in(text));
   }
 
   std::vector<ops::TensorType> outputs;
@@ -271,7 +287,7 @@ std::vector<ops::TensorType> apply_rule(const Description& description, const Me
         shape.insert(shape.end(), shared_axes->begin(), shared_axes->end());
       } else {
         shape.push_back(scope.evaluate(entry));
-        builder.require(less_equal(0, shape.back()), "the rule gives an output the negative size {}", {shape.back()});
+        builder.require(less_equal(0, shape.back()), messages.output_sizes.at(entry), scope.values_in(entry));
       }
     }
     outputs.push_back({output.dtype, std::move(shape)});

@@ -19,6 +19,9 @@ bool is_letter(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || static_cast<unsigned char>(c) >= 0x80;
 }
 
+/// Text comes with no promise that its sizes broadcast. Where they clash this gives -1, which no size equals.
+Dim broadcast_or_none(Dim a, Dim b) { return select(broadcastable(a, b), broadcast(a, b), -1); }
+
 using Binary = Dim (*)(Dim, Dim);
 
 struct Named {
@@ -36,7 +39,7 @@ constexpr Named disjunctions[] = {{"or", either}};
 constexpr Named conjunctions[] = {{"and", both}};
 constexpr Named additions[] = {{"+", operator+ }, {"-", operator- } };
 constexpr Named multiplications[] = {{"*", operator* }, {"//", floor_div}, {"/", trunc_div}, {"%", floor_mod}};
-constexpr Named folds[] = {{"min", min}, {"max", max}, {"broadcast", broadcast}};
+constexpr Named folds[] = {{"min", min}, {"max", max}, {"broadcast", broadcast_or_none}};
 constexpr Named pairs[] = {{"ceil_div", ceil_div}, {"broadcastable", broadcastable}};
 
 Binary find(std::span<const Named> table, std::string_view name) {

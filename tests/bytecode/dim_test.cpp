@@ -69,12 +69,15 @@ TEST_CASE("expressions take their simplest form") {
                          {"select(s != 0, s * b, 0)", "s * b"},
                          {"select(x < y, x, y)", "min(x, y)"},
                          {"broadcast(a, a)", "a"},
-                         {"broadcast(broadcast(a, b), b)", "broadcast(a, b)"},
+                         {"broadcast(2, 2, 4)", "-1"},
+                         {"broadcast(2, 4, 1)", "-1"},
                          {"broadcast(0, 1)", "0"},
-                         {"broadcast(s, min(s, 64))", "s"},
                          {"broadcastable(s, min(s, 64))", "s == min(s, 64)"},
                          {"2 * (s // 2) <= s and s >= 2 * ceil_div(s, 2) - 1", "1"},
                          {"broadcastable(a + 2, 3)", "a == 1"}});
+  const Dim joined = broadcast(algebra("a"), algebra("b"));
+  CHECK((broadcast(joined, algebra("b")) == joined));
+  CHECK((broadcast(algebra("s"), algebra("min(s, 64)")) == algebra("s")));
   CHECK((exact_div(algebra("b * s * 32"), algebra("b * s")) == 32));
   CHECK((exact_div(algebra("b * (p + s) * 32"), algebra("8 * (p + s)")) == algebra("4 * b")));
   CHECK((exact_div(algebra("b * s * 32"), algebra("s * 64")) == algebra("b // 2")));

@@ -276,3 +276,21 @@ def test_a_program_in_a_cycle_with_its_kernel_is_collected() -> None:
     reference = make()
     gc.collect()
     assert reference() is None
+
+
+def test_a_custom_rule_refuses_sizes_that_do_not_broadcast(optimize: bool) -> None:
+    custom = shapevm.Operator(
+        "plus",
+        np.add,
+        inputs={"a": ("float32", ["n"]), "b": ("float32", ["m"])},
+        outputs=[("float32", ["broadcast(n, m)"])],
+    )
+    source = program([declare("a"), declare("b")], [op("plus", ["a", "b"])])
+    loaded = shapevm.load(source, operators=[custom], optimize=optimize)
+    for n, m in [(3, 3), (1, 4), (4, 1), (0, 1), (2, 4), (4, 2), (0, 2)]:
+        a, b = np.ones(n, np.float32), np.ones(m, np.float32)
+        if n == m or 1 in (n, m):
+            assert_same(loaded.run({"a": a, "b": b})["y"], a + b)
+        else:
+            with pytest.raises(shapevm.Error, match=rf"'broadcast\(n, m\)' .* for n = {n}, m = {m}"):
+                loaded.run({"a": a, "b": b})
