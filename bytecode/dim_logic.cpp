@@ -85,7 +85,7 @@ std::optional<Dim> compare_with_zero(DimKind kind, Polynomial total) {
     const DimNode& condition = *total.terms[0].monomial;
     if (kind == DimKind::at_least) return current(Dim(&condition));
     if (is_comparison(condition.kind)) {
-      return compare_with_zero(opposite(condition.kind), Polynomial::compared_by(condition));
+      if (auto result = compare_with_zero(opposite(condition.kind), Polynomial::compared_by(condition))) return result;
     }
   }
   if (auto inner = total.terms.size() == 1 ? unclamped(*total.terms[0].monomial, constant) : std::nullopt) {
@@ -102,7 +102,7 @@ Dim compare(DimKind kind, Dim a, Dim b) {
   if (a.is_constant() && b.is_constant()) return from_bool(holds(kind, a.value(), b.value()));
   if (a == overflowed() || b == overflowed()) return overflowed();
   if (const std::optional<Dim> result = compare_with_zero(kind, difference(a, b))) return *result;
-  return *compare_with_zero(kind, difference(grouped(a), grouped(b)));
+  return compare_with_zero(kind, difference(grouped(a), grouped(b))).value();
 }
 
 Dim truth(Dim dim) {

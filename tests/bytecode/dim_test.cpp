@@ -96,6 +96,18 @@ TEST_CASE("what is learned simplifies old and new expressions") {
   CHECK_FALSE(algebra("past >= 1").is_constant());
 }
 
+TEST_CASE("a comparison can be negated where its opposite needs a constant beyond int64") {
+  for (const std::int64_t extra : {0, 1}) {
+    DimPool pool;
+    const Dim total = pool.symbol("a", Range{0}, INT64_MAX) + pool.symbol("b", Range{0}, extra);
+    pool.learn(less_equal(INT64_MAX, total));
+    const Dim is_largest = equal(total, INT64_MAX);
+    REQUIRE_FALSE(is_largest.is_constant());
+    const std::optional<std::int64_t> value = pool.sample(negate(is_largest));
+    CHECK((extra == 0 ? value == 0 : value != 0));
+  }
+}
+
 TEST_CASE("equalities that come to contradict each other end in some expression") {
   Algebra algebra;
   const Dim watched = algebra("2 * (a // 2) + (b // 2) * c + min(a // 2, c)");
