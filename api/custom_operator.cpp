@@ -139,10 +139,7 @@ class Scope {
     if (!text.empty() && is_letter(text[0]) && std::ranges::all_of(text, is_part)) names_.emplace(text, value);
   }
 
-  /// The values of the names in `text`, in the order in which they first appear.
-  Dims values_in(const std::string& text) const {
-    std::vector<std::string> used;
-    evaluate(text, &used);
+  Dims values_of(const std::vector<std::string>& used) const {
     Dims values;
     for (const std::string& name : used) values.push_back(names_.at(name));
     return values;
@@ -172,7 +169,7 @@ std::string literal_text(const std::string& text) {
   return result;
 }
 
-/// The end of a message, with a place for each of `scope.values_in(text)`.
+/// The end of a message, with a place for the value of each name in `text`.
 std::string places_for_values(const Scope& scope, const std::string& text) {
   std::vector<std::string> used;
   scope.evaluate(text, &used);
@@ -275,8 +272,9 @@ std::vector<ops::TensorType> apply_rule(const Description& description, const Me
     builder.require(equal(size, wanted), messages.entries[input][entry], {size, wanted}, axis);
   }
   for (std::size_t i = 0; i < description.requirements.size(); ++i) {
-    const std::string& text = description.requirements[i];
-    builder.require(not_equal(scope.evaluate(text), 0), messages.requirements[i], scope.values_in(text));
+    std::vector<std::string> used;
+    const Dim condition = scope.evaluate(description.requirements[i], &used);
+    builder.require(not_equal(condition, 0), messages.requirements[i], scope.values_of(used));
   }
 
   std::vector<ops::TensorType> outputs;
@@ -286,8 +284,9 @@ std::vector<ops::TensorType> apply_rule(const Description& description, const Me
       if (entry == any_axes) {
         shape.insert(shape.end(), shared_axes->begin(), shared_axes->end());
       } else {
-        shape.push_back(scope.evaluate(entry));
-        builder.require(less_equal(0, shape.back()), messages.output_sizes.at(entry), scope.values_in(entry));
+        std::vector<std::string> used;
+        shape.push_back(scope.evaluate(entry, &used));
+        builder.require(less_equal(0, shape.back()), messages.output_sizes.at(entry), scope.values_of(used));
       }
     }
     outputs.push_back({output.dtype, std::move(shape)});

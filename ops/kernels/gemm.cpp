@@ -157,7 +157,7 @@ void Gemm::multiply(const Product& whole, std::byte* scratch) const noexcept {
     p.c += column * element_;
     if (p.addend != nullptr) p.addend += column * element_;
     const std::int64_t width = (p.columns * element_ + panel_bytes() - 1) & -panel_bytes();
-    // Rows that must be copied go a tile at a time, so that the copy stays in the first-level cache.
+    // Colliding rows are copied a tile at a time, so that the copy stays in the first-level cache.
     const std::int64_t height = p.a.column_stride == element_ && rows_collide(p) ? tile_rows() : row_block_;
     std::int64_t first = 0;
     do {

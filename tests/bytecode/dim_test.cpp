@@ -103,8 +103,7 @@ TEST_CASE("a comparison can be negated where its opposite needs a constant beyon
     pool.learn(less_equal(INT64_MAX, total));
     const Dim is_largest = equal(total, INT64_MAX);
     REQUIRE_FALSE(is_largest.is_constant());
-    const std::optional<std::int64_t> value = pool.sample(negate(is_largest));
-    CHECK((extra == 0 ? value == 0 : value != 0));
+    CHECK((pool.sample(negate(is_largest)) == extra));
   }
 }
 
