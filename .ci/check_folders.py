@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = [["include"], ["core"], ["bytecode"], ["jit"], ["ops"], ["vm"], ["compiler"], ["api"], ["cli", "python"]]
+ORDER = "include core shape bytecode jit ops onnx vm compiler api cli,python"
+LAYERS = [layer.split(",") for layer in ORDER.split()]
 DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in folders}
 C_HEADERS = {"stdbool.h", "stddef.h", "stdint.h"}
 

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "bytecode/json.hpp"
+#include "core/files/safetensors.hpp"
 #include "core/object.hpp"
-#include "core/safetensors.hpp"
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
 

@@ -6,8 +6,8 @@
 #include <map>
 
 #include "api/program_state.hpp"
-#include "bytecode/dim_text.hpp"
 #include "core/text.hpp"
+#include "shape/text.hpp"
 
 namespace shapevm {
 

@@ -1,8 +1,8 @@
 #include "shapevm/files.hpp"
 
 #include "bytecode/json.hpp"
-#include "core/npy.hpp"
-#include "core/safetensors.hpp"
+#include "core/files/npy.hpp"
+#include "core/files/safetensors.hpp"
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
 #include "vm/float_mode.hpp"

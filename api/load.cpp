@@ -4,10 +4,10 @@
 #include "api/bundle.hpp"
 #include "api/program_state.hpp"
 #include "bytecode/json.hpp"
-#include "compiler/onnx/import.hpp"
-#include "compiler/verify.hpp"
-#include "core/mapped_file.hpp"
+#include "compiler/verify/verify.hpp"
+#include "core/files/mapped_file.hpp"
 #include "core/text.hpp"
+#include "onnx/import.hpp"
 #include "vm/float_mode.hpp"
 
 namespace shapevm {

@@ -1,11 +1,11 @@
 // What a Program says about itself without running.
-#include "compiler/reports.hpp"
+#include "compiler/reports/reports.hpp"
 
 #include <algorithm>
 
 #include "api/program_state.hpp"
 #include "bytecode/disassemble.hpp"
-#include "compiler/listing.hpp"
+#include "compiler/reports/listing.hpp"
 #include "core/text.hpp"
 #include "vm/float_mode.hpp"
 

@@ -6,10 +6,10 @@
 #include "bytecode/json.hpp"
 #include "bytecode/number.hpp"
 #include "bytecode/syntax.hpp"
+#include "core/files/mapped_file.hpp"
+#include "core/files/safetensors.hpp"
 #include "core/json.hpp"
-#include "core/mapped_file.hpp"
 #include "core/object.hpp"
-#include "core/safetensors.hpp"
 #include "core/text.hpp"
 
 namespace shapevm::bytecode {

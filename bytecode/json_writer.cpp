@@ -4,8 +4,8 @@
 #include "bytecode/json.hpp"
 #include "bytecode/number.hpp"
 #include "bytecode/syntax.hpp"
+#include "core/files/safetensors.hpp"
 #include "core/json.hpp"
-#include "core/safetensors.hpp"
 #include "core/text.hpp"
 
 namespace shapevm::bytecode {

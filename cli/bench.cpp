@@ -6,7 +6,7 @@
 #include "cli/tensor_text.hpp"
 #include "cli/values.hpp"
 #include "cli/words.hpp"
-#include "core/output_file.hpp"
+#include "core/files/output_file.hpp"
 #include "shapevm/library.hpp"
 
 namespace shapevm::cli {

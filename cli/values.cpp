@@ -5,8 +5,8 @@
 #include <map>
 
 #include "cli/words.hpp"
-#include "core/npy.hpp"
-#include "core/output_file.hpp"
+#include "core/files/npy.hpp"
+#include "core/files/output_file.hpp"
 #include "shapevm/files.hpp"
 
 namespace shapevm::cli {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <mutex>
 
-#include "compiler/lower.hpp"
-#include "compiler/passes.hpp"
-#include "compiler/verify.hpp"
+#include "compiler/lower/lower.hpp"
+#include "compiler/passes/passes.hpp"
+#include "compiler/verify/verify.hpp"
 #include "core/limits.hpp"
 #include "jit/code_cache.hpp"
 

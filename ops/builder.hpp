@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "bytecode/dim.hpp"
-#include "ops/kernel.hpp"
+#include "ops/kernels/kernel.hpp"
+#include "shape/dim.hpp"
 
 namespace shapevm::ops {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "ops/family.hpp"
-#include "ops/kernels/scans.hpp"
+#include "ops/kernels/index/scans.hpp"
 
 namespace shapevm::ops {
 namespace {

@@ -1,5 +1,5 @@
 // The convolution operators.
-#include "ops/matmul.hpp"
+#include "ops/kernels/product/matmul.hpp"
 #include "ops/window.hpp"
 
 namespace shapevm::ops {

@@ -3,7 +3,7 @@
 
 #include "core/text.hpp"
 #include "ops/family.hpp"
-#include "ops/kernels/scans.hpp"
+#include "ops/kernels/index/scans.hpp"
 
 namespace shapevm::ops {
 namespace {

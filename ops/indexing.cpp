@@ -1,6 +1,6 @@
 // Operators that read or write at positions that a tensor gives: gathers and scatters.
 #include "ops/family.hpp"
-#include "ops/kernels/indexed.hpp"
+#include "ops/kernels/index/indexed.hpp"
 
 namespace shapevm::ops {
 namespace {

@@ -1,5 +1,5 @@
 // The matmul operator.
-#include "ops/matmul.hpp"
+#include "ops/kernels/product/matmul.hpp"
 
 #include <numeric>
 

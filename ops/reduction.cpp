@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "ops/family.hpp"
-#include "ops/kernels/columns.hpp"
+#include "ops/kernels/index/columns.hpp"
 
 namespace shapevm::ops {
 namespace {

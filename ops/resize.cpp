@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "ops/family.hpp"
-#include "ops/kernels/resampling.hpp"
+#include "ops/kernels/window/resampling.hpp"
 
 namespace shapevm::ops {
 namespace {

@@ -1,7 +1,7 @@
 // Operators that select or order elements by their values.
 #include "ops/family.hpp"
-#include "ops/kernels/scans.hpp"
-#include "ops/kernels/sorting.hpp"
+#include "ops/kernels/index/scans.hpp"
+#include "ops/kernels/index/sorting.hpp"
 
 namespace shapevm::ops {
 namespace {

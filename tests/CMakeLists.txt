@@ -9,7 +9,7 @@ else()
 endif()
 
 add_custom_target(unit_tests)
-foreach(folder core bytecode jit ops vm compiler api)
+foreach(folder core shape bytecode jit ops onnx vm compiler api)
   file(GLOB test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(test_sources)
     add_executable(test_${folder} ${test_sources})

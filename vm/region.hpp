@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
-#include "bytecode/shape_program.hpp"
-#include "ops/kernel.hpp"
+#include "ops/kernels/kernel.hpp"
+#include "shape/program.hpp"
 
 namespace shapevm::vm {
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "ops/kernel.hpp"
+#include "ops/kernels/kernel.hpp"
 #include "vm/governor.hpp"
 
 namespace shapevm::vm {

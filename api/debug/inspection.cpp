@@ -3,7 +3,7 @@
 
 #include "api/debug/instruction_text.hpp"
 #include "api/debug/state.hpp"
-#include "compiler/listing.hpp"
+#include "compiler/reports/listing.hpp"
 #include "core/text.hpp"
 #include "vm/float_mode.hpp"
 

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "api/debug/state.hpp"
-#include "bytecode/dim_text.hpp"
 #include "bytecode/number.hpp"
 #include "core/text.hpp"
+#include "shape/text.hpp"
 #include "vm/float_mode.hpp"
 
 namespace shapevm {

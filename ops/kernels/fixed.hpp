@@ -4,8 +4,8 @@
 #include <array>
 #include <cstring>
 
-#include "ops/kernel.hpp"
-#include "ops/kernels/copy.hpp"
+#include "ops/kernels/kernel.hpp"
+#include "ops/kernels/loop/copy.hpp"
 
 namespace shapevm::ops {
 

@@ -5,11 +5,11 @@
 #include <random>
 
 #include "bytecode/disassemble.hpp"
+#include "core/files/mapped_file.hpp"
+#include "core/files/npy.hpp"
+#include "core/files/output_file.hpp"
+#include "core/files/safetensors.hpp"
 #include "core/json.hpp"
-#include "core/mapped_file.hpp"
-#include "core/npy.hpp"
-#include "core/output_file.hpp"
-#include "core/safetensors.hpp"
 #include "core/text.hpp"
 #include "tests/catch.hpp"
 

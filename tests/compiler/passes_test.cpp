@@ -1,9 +1,9 @@
-#include "compiler/passes.hpp"
+#include "compiler/passes/passes.hpp"
 
 #include <algorithm>
 
 #include "bytecode/json.hpp"
-#include "compiler/verify.hpp"
+#include "compiler/verify/verify.hpp"
 #include "core/text.hpp"
 #include "tests/catch.hpp"
 

@@ -2,7 +2,7 @@
 #include <map>
 #include <string>
 
-#include "bytecode/dim_text.hpp"
+#include "shape/text.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 using namespace shapevm;

@@ -1,5 +1,5 @@
-#include "compiler/onnx/import.hpp"
-#include "compiler/verify.hpp"
+#include "compiler/verify/verify.hpp"
+#include "onnx/import.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 using namespace shapevm;

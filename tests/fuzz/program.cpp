@@ -1,8 +1,8 @@
 // The JSON reader, the writer, the verifier and the passes.
 #include "bytecode/disassemble.hpp"
 #include "bytecode/json.hpp"
-#include "compiler/passes.hpp"
-#include "compiler/verify.hpp"
+#include "compiler/passes/passes.hpp"
+#include "compiler/verify/verify.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 using namespace shapevm;

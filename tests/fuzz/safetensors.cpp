@@ -1,4 +1,4 @@
-#include "core/safetensors.hpp"
+#include "core/files/safetensors.hpp"
 
 #include "tests/fuzz/fuzz.hpp"
 

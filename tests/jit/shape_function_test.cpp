@@ -1,4 +1,4 @@
-#include "jit/shape_function.hpp"
+#include "jit/shape/function.hpp"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -8,8 +8,8 @@
 
 #include "jit/emitter.hpp"
 #include "shapevm/error.hpp"
-#include "tests/bytecode/random_rule.hpp"
 #include "tests/catch.hpp"
+#include "tests/shape/random_rule.hpp"
 
 namespace shapevm::jit {
 namespace {

@@ -11,7 +11,7 @@
 #include "core/half.hpp"
 #include "jit/code_cache.hpp"
 #include "jit/cpu.hpp"
-#include "ops/loop.hpp"
+#include "ops/kernels/loop/plan.hpp"
 #include "tests/guarded_buffer.hpp"
 
 namespace shapevm::testing {

@@ -1,5 +1,5 @@
 // Generated loops against the interpreter, and both against the C library or a plain loop.
-#include "jit/loop_code.hpp"
+#include "jit/loop/code.hpp"
 #include "tests/catch.hpp"
 #include "tests/ops/loop_harness.hpp"
 

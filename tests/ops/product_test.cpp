@@ -7,8 +7,8 @@
 
 #include "jit/code_cache.hpp"
 #include "jit/cpu.hpp"
-#include "ops/attention.hpp"
-#include "ops/matmul.hpp"
+#include "ops/kernels/product/attention.hpp"
+#include "ops/kernels/product/matmul.hpp"
 #include "ops/window.hpp"
 #include "tests/catch.hpp"
 #include "tests/guarded_buffer.hpp"

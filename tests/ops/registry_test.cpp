@@ -2,7 +2,7 @@
 #include <map>
 #include <string>
 
-#include "core/mapped_file.hpp"
+#include "core/files/mapped_file.hpp"
 #include "core/text.hpp"
 #include "ops/operator.hpp"
 #include "tests/catch.hpp"

@@ -1,0 +1,94 @@
+// Lets a product of two run-time tensors read its right factor where it lies. Exporters scale attention's keys and
+// repeat shared heads, which would each copy the whole cache.
+#include <algorithm>
+
+#include "compiler/graph/builder.hpp"
+#include "compiler/lower/planning.hpp"
+
+namespace shapevm::compiler {
+namespace {
+
+using ops::Value;
+
+/// A scale is between this and 1, so on the other factor it cannot overflow, and costs a subnormal a few bits at most.
+constexpr double smallest_scale = 1.0 / 64;
+constexpr int deepest_view = 8;
+
+}  // namespace
+
+Value GraphBuilder::without_scale(Value x, double& scale) {
+  const Edge* edge = edge_of(x);
+  if (edge->node->kind != Node::Kind::map || edge->node->primitive != Primitive::mul) return x;
+  if (edge->view != nullptr && edge->view->depth > deepest_view) return x;
+  for (std::size_t side = 0; side < 2; ++side) {
+    const std::optional<double> factor = known_scalar(edge->node->args[side]);
+    if (!factor || !(*factor >= smallest_scale && *factor <= 1)) continue;
+    Value plain = edge->node->args[1 - side];
+    for (const ViewStep* step : steps_of(edge->view)) {
+      plain = step->is_reshape ? reshape(plain, step->shape) : view(plain, step->axes, step->start);
+    }
+    scale = *factor;
+    return plain;
+  }
+  return x;
+}
+
+/// If `b` reads a copy that was made only to merge batch axes, splits the batch axes of both operands to match.
+bool GraphBuilder::share_repeated_batches(Value& a, Value& b) {
+  const Node& node = *edge_of(b)->node;
+  if (node.kind != Node::Kind::copy) return false;
+  const Layout stored = simplified(pool_, Layout::dense(node.shape));
+  // The copy's outer axes that together make up the batch.
+  const Dim count = pool_.simplify(product({b->shape.begin(), b->shape.end() - 2}));
+  Dims batch;
+  for (std::size_t axis = 0; pool_.simplify(product(batch)) != count; ++axis) {
+    if (axis == stored.shape.size() || batch.size() + 2 == limits::rank) return false;
+    if (stored.shape[axis] != 1) batch.push_back(stored.shape[axis]);
+  }
+  const auto split = [&](Value x) {
+    Dims shape = batch;
+    shape.insert(shape.end(), x->shape.end() - 2, x->shape.end());
+    return shape;
+  };
+  const std::optional<Layout> walk = reshaped(pool_, edge_of(b)->layout, split(b));
+  if (!walk || walk->offset != 0) return false;
+  std::vector<ops::ViewAxis> axes;
+  for (std::size_t axis = 0; axis < walk->shape.size(); ++axis) {
+    if (walk->shape[axis] == 1) {
+      axes.push_back({1});
+      continue;
+    }
+    std::size_t source = 0;
+    while (source < stored.shape.size() &&
+           (stored.shape[source] != walk->shape[axis] || stored.strides[source] != walk->strides[axis])) {
+      ++source;
+    }
+    if (source == stored.shape.size()) return false;
+    axes.push_back({walk->shape[axis], static_cast<int>(source)});
+  }
+  const Value shared = view(node.args[0], axes);
+  if (edge_of(shared)->layout.strides.back() != 1 && edge_of(shared)->layout.strides[batch.size()] != 1) return false;
+  a = reshape(a, split(a));
+  b = shared;
+  return true;
+}
+
+Value GraphBuilder::matmul(ops::KernelCall call) {
+  Value& a = call.inputs[0];
+  Value& b = call.inputs[1];
+  if (edge_of(a)->node->foldable || edge_of(b)->node->foldable) return add_call(std::move(call))[0];
+  double scale = 1;
+  if (pool_.estimate(product(a->shape), typical_size) <= pool_.estimate(product(b->shape), typical_size)) {
+    b = without_scale(b, scale);
+  }
+  a = refreshed(scale == 1 ? a : map(Primitive::mul, {a, scalar(scale, a->dtype)}));
+  b = refreshed(b);
+  const Dims shape = call.outputs[0].shape;
+  if (share_repeated_batches(a, b)) {
+    call.outputs[0].shape = a->shape;
+    call.outputs[0].shape.back() = b->shape.back();
+  }
+  return reshape(add_call(std::move(call))[0], shape);
+}
+
+}  // namespace shapevm::compiler

@@ -1,0 +1,189 @@
+// Arithmetic, comparisons, casts and activations.
+#include <numbers>
+
+#include "onnx/converter.hpp"
+#include "onnx/converters/standard/activations.hpp"
+
+namespace shapevm::compiler::onnx {
+namespace {
+
+/// Converter::op between all the inputs, from the left.
+Value fold_inputs(const Use& use, Value (*prepare)(Value)) {
+  Value result = prepare(use.input(0));
+  for (const Value next : use.inputs_from(1)) result = emit(use.op, {result, prepare(next)});
+  return result;
+}
+
+Results extreme(const Use& use) {
+  return fold_inputs(use, [](Value x) { return x; });
+}
+
+Results sum(const Use& use) { return cast(fold_inputs(use, widen), use.input(0).dtype()); }
+
+Results mean(const Use& use) {
+  return cast(fold_inputs(use, widen) / static_cast<std::int64_t>(use.inputs.size()), use.input(0).dtype());
+}
+
+Results mod(const Use& use) { return emit_on_inputs(use, {{"fmod", use.flag("fmod")}}); }
+
+Results bit_shift(const Use& use) {
+  use.attribute("direction");
+  const bool is_left = use.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  return emit(is_left ? "shift_left" : "shift_right", {use.input(0), use.input(1)});
+}
+
+Results cast_to(const Use& use) {
+  if (use.integer("to") == 0) refuse("attribute 'to' names no dtype");
+  return cast(use.input(0), use.dtype("to", {}));
+}
+
+Results cast_like(const Use& use) { return cast(use.input(0), use.input(1).dtype()); }
+
+Results clip(const Use& use) {
+  Value x = use.input(0);
+  if (use.opset < 11) {
+    constexpr double largest = std::numeric_limits<float>::max();
+    return cast(clamp(widen(x), use.real("min", -largest), use.real("max", largest)), x.dtype());
+  }
+  if (use.optional_input(1)) x = emit("max", {x, use.input(1)});
+  return use.optional_input(2) ? emit("min", {x, use.input(2)}) : x;
+}
+
+Results is_inf(const Use& use) {
+  const Value x = use.input(0);
+  const bool negative = use.flag("detect_negative", true), positive = use.flag("detect_positive", true);
+  if (negative && positive) return equal(emit("abs", {x}), infinity);
+  if (negative || positive) return equal(x, positive ? infinity : -infinity);
+  return less(infinity, x);
+}
+
+Results erf(const Use& use) {
+  const Value x = use.input(0);  // Integers were allowed until opset 13.
+  return cast(emit("erf", {is_float(x.dtype()) ? x : cast(x, DType::float64)}), x.dtype());
+}
+
+Results dropout(const Use& use) {
+  const Value x = use.input(0), ratio = use.optional_input(1), training = use.optional_input(2);
+  if (training && !is_always(training, false)) {
+    const Value inference = emit("not", {training});
+    require(ratio ? emit("or", {inference, equal(ratio, 0)}) : inference, "Dropout in training mode is unsupported");
+  }
+  if (!use.wants_output(1)) return x;
+  return Values{x, emit("broadcast_like", {use.code.scalar(1, use.opset < 10 ? x.dtype() : DType::boolean), x})};
+}
+
+Results prelu(const Use& use) { return leaky_relu(use.input(0), use.input(1)); }
+
+/// A formula of the first input that rounds to its dtype only at the end.
+template <Value (*formula)(const Use&, Value)>
+Results widened(const Use& use) {
+  return cast(formula(use, widen(use.input(0))), use.input(0).dtype());
+}
+
+Value celu_formula(const Use& use, Value x) {
+  const double alpha = use.real("alpha", 1);
+  return where(less(x, 0), (emit("exp", {x / alpha}) - 1) * alpha, x);
+}
+
+Value gelu_formula(const Use& use, Value x) {
+  using std::numbers::sqrt2, std::numbers::inv_sqrtpi;
+  const Value curve = use.choice("approximate", {"none", "tanh"}) == "tanh"
+                          ? emit("tanh", {(x * x * 0.044715 + 1) * x * (sqrt2 * inv_sqrtpi)})
+                          : emit("erf", {x * (1 / sqrt2)});
+  return (curve + 1) * x * 0.5;
+}
+
+Value selu_formula(const Use& use, Value x) {
+  return elu(x, use.real("alpha", 1.67326319217681884765625)) * use.real("gamma", 1.05070102214813232421875);
+}
+
+Value elu_formula(const Use& use, Value x) { return elu(x, use.real("alpha", 1)); }
+Value hard_sigmoid_formula(const Use& use, Value x) {
+  return hard_sigmoid(x, use.real("alpha", 0.2F), use.real("beta", 0.5));
+}
+Value hard_swish_formula(const Use&, Value x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }
+Value leaky_relu_formula(const Use& use, Value x) { return leaky_relu(x, use.real("alpha", 0.01F)); }
+Value mish_formula(const Use&, Value x) { return x * emit("tanh", {softplus(x)}); }
+Value reciprocal_formula(const Use&, Value x) { return 1 / x; }
+Value softplus_formula(const Use&, Value x) { return softplus(x); }
+Value softsign_formula(const Use&, Value x) { return softsign(x); }
+Value swish_formula(const Use& use, Value x) { return x * emit("sigmoid", {x * use.real("alpha", 1)}); }
+Value thresholded_relu_formula(const Use& use, Value x) { return thresholded_relu(x, use.real("alpha", 1)); }
+
+constexpr Converter converters[] = {
+    {"Abs", same_operands, "abs"},
+    {"Acos", same_operands, "acos"},
+    {"Acosh", same_operands, "acosh"},
+    {"Add", same_operands, "add"},
+    {"And", same_operands, "and"},
+    {"Asin", same_operands, "asin"},
+    {"Asinh", same_operands, "asinh"},
+    {"Atan", same_operands, "atan"},
+    {"Atanh", same_operands, "atanh"},
+    {"BitShift", bit_shift},
+    {"BitwiseAnd", same_operands, "bitwise_and"},
+    {"BitwiseNot", same_operands, "bitwise_not"},
+    {"BitwiseOr", same_operands, "bitwise_or"},
+    {"BitwiseXor", same_operands, "bitwise_xor"},
+    {"Cast", cast_to},
+    {"CastLike", cast_like},
+    {"Ceil", same_operands, "ceil"},
+    {"Celu", widened<celu_formula>},
+    {"Clip", clip},
+    {"Cos", same_operands, "cos"},
+    {"Cosh", same_operands, "cosh"},
+    {"Div", same_operands, "div"},
+    {"Dropout", dropout},
+    {"Elu", widened<elu_formula>},
+    {"Equal", same_operands, "equal"},
+    {"Erf", erf},
+    {"Exp", same_operands, "exp"},
+    {"Floor", same_operands, "floor"},
+    {"Gelu", widened<gelu_formula>},
+    {"Greater", same_operands, "greater"},
+    {"GreaterOrEqual", same_operands, "greater_equal"},
+    {"HardSigmoid", widened<hard_sigmoid_formula>},
+    {"HardSwish", widened<hard_swish_formula>},
+    {"IsInf", is_inf},
+    {"IsNaN", same_operands, "is_nan"},
+    {"LeakyRelu", widened<leaky_relu_formula>},
+    {"Less", same_operands, "less"},
+    {"LessOrEqual", same_operands, "less_equal"},
+    {"Log", same_operands, "log"},
+    {"Max", extreme, "max"},
+    {"Mean", mean, "add"},
+    {"Min", extreme, "min"},
+    {"Mish", widened<mish_formula>},
+    {"Mod", mod, "mod"},
+    {"Mul", same_operands, "mul"},
+    {"Neg", same_operands, "neg"},
+    {"Not", same_operands, "not"},
+    {"Or", same_operands, "or"},
+    {"PRelu", prelu},
+    {"Pow", same_operands, "pow"},
+    {"Reciprocal", widened<reciprocal_formula>},
+    {"Relu", same_operands, "relu"},
+    {"Round", same_operands, "round"},
+    {"Selu", widened<selu_formula>},
+    {"Sigmoid", same_operands, "sigmoid"},
+    {"Sign", same_operands, "sign"},
+    {"Sin", same_operands, "sin"},
+    {"Sinh", same_operands, "sinh"},
+    {"Softplus", widened<softplus_formula>},
+    {"Softsign", widened<softsign_formula>},
+    {"Sqrt", same_operands, "sqrt"},
+    {"Sub", same_operands, "sub"},
+    {"Sum", sum, "add"},
+    {"Swish", widened<swish_formula>},
+    {"Tan", same_operands, "tan"},
+    {"Tanh", same_operands, "tanh"},
+    {"ThresholdedRelu", widened<thresholded_relu_formula>},
+    {"Where", same_operands, "where"},
+    {"Xor", same_operands, "xor"},
+};
+
+}  // namespace
+
+std::span<const Converter> elementwise_converters() { return converters; }
+
+}  // namespace shapevm::compiler::onnx

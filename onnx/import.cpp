@@ -1,0 +1,100 @@
+#include "onnx/import.hpp"
+
+#include <map>
+#include <set>
+
+#include "core/text.hpp"
+#include "onnx/scope.hpp"
+#include "shapevm/error.hpp"
+
+namespace shapevm::compiler {
+namespace onnx {
+namespace {
+
+/// ONNX lets any text name a dimension, such as "past + seq". Each distinct text gets an identifier of its own.
+class Symbols {
+ public:
+  const std::string& of(std::string_view text) {
+    std::string& symbol = symbols_[text];
+    if (!symbol.empty()) return symbol;
+    for (const char c : text) {
+      const bool is_digit = c >= '0' && c <= '9';
+      const bool is_word = is_digit || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c & 0x80) != 0;
+      if ((is_digit && symbol.empty()) || (!is_word && !symbol.ends_with('_'))) symbol += '_';
+      if (is_word) symbol += c;
+    }
+    while (!taken_.insert(symbol).second) symbol += cat({"_", taken_.size()});
+    return symbol;
+  }
+
+ private:
+  std::map<std::string_view, std::string> symbols_;
+  std::set<std::string> taken_;
+};
+
+bytecode::Input declare_input(const Declaration& declaration, Symbols& symbols) {
+  const std::optional<DType> dtype = dtype_of(declaration.element_type);
+  if (declaration.name.empty()) refuse("an input of the model has no name");
+  if (!dtype) refuse(cat({"input ", quote(declaration.name), " has no dtype"}));
+  bytecode::Input input{.name = std::string(declaration.name), .dtype = *dtype, .is_sequence = declaration.is_sequence};
+  if (!declaration.shape || declaration.is_sequence) return input;
+  input.shape.emplace();
+  for (const DeclaredSize& declared : *declaration.shape) {
+    bytecode::Dimension& dimension = input.shape->emplace_back();
+    if (declared.size >= 0) {
+      dimension.size = declared.size;
+    } else if (!declared.name.empty() && declared.name != "?") {
+      dimension.symbol = symbols.of(declared.name);
+      dimension.is_hint = true;
+    }
+  }
+  return input;
+}
+
+void define_inputs(const Model& model, Code& code, Scope& scope) {
+  std::map<std::string_view, const StoredTensor*> initializers;
+  for (const StoredTensor& stored : model.graph.initializers) initializers.emplace(stored.name, &stored);
+  Symbols symbols;
+  for (const Declaration& declaration : model.graph.inputs) {
+    Value fallback;
+    if (const auto found = initializers.find(declaration.name); found != initializers.end()) {
+      if (model.ir_version < 4) continue;  // Until then, every weight had to be listed as an input.
+      fallback = code.add_constant(scope.load(*found->second));
+    }
+    scope.define(declaration.name, code.add_input(declare_input(declaration, symbols), fallback));
+  }
+}
+
+bytecode::Program translate(const Tensor& bytes, const std::string& path, CustomOperators custom_operators) {
+  if (bytes.bytes() == 0) throw Error(ErrorCode::invalid_file, "the file is empty");
+  refuse_lfs_pointer(bytes, "the file");
+  const Model model = read_model(text_of(bytes));
+  const Providers providers(model, custom_operators);
+  check_support(model, providers);
+
+  Translation translation{{}, Weights(bytes, path), providers};
+  Scope scope(translation, model.opset.value_or(newest_opset));
+  define_inputs(model, translation.code, scope);
+  scope.define_initializers(model.graph);
+  scope.run_nodes(model.graph.nodes);
+  std::set<std::string_view> outputs;
+  for (const Declaration& output : model.graph.outputs) {
+    if (outputs.insert(output.name).second) translation.code.add_output(scope.find(output.name), output.name);
+  }
+  return std::move(translation.code).finish();
+}
+
+}  // namespace
+}  // namespace onnx
+
+bytecode::Program import_onnx(const Tensor& bytes, const std::string& path,
+                              std::span<const std::shared_ptr<const ops::Operator>> custom_operators) {
+  try {
+    return onnx::translate(bytes, path, custom_operators);
+  } catch (const Error& error) {
+    if (path.empty()) throw;
+    throw Error(error.code(), cat({printable(path), ": ", error.summary()}));
+  }
+}
+
+}  // namespace shapevm::compiler

@@ -1,0 +1,35 @@
+// Writes a loop with one test before it and one at its bottom, so that a trip is a single basic block.
+#pragma once
+
+#include <string>
+
+#include "onnx/code.hpp"
+
+namespace shapevm::compiler::onnx {
+
+/// The instructions written between the constructor and `close` are the body.
+class Loop {
+ public:
+  /// `trips` bounds their number, and `condition` says whether there is a first one. Either may be omitted.
+  Loop(Code& code, Value trips, Value condition, const Values& initial_state);
+
+  /// The number of the trip, an int64 scalar.
+  Value index() const { return index_; }
+  /// The state at the start of a trip and, once the loop is closed, after the last one.
+  const Values& state() const { return state_; }
+  /// `condition` says whether another trip follows, and may be omitted. Gives, for each of `items`, a sequence of its
+  /// values on all trips.
+  Values close(Values next_state, Value condition, const Values& items);
+
+ private:
+  Value continues(Value index, Value condition) const;
+  Values collect(const Values& items);
+
+  Code& code_;
+  Value trips_, index_;
+  Values state_;  ///< The registers right after `index_`.
+  std::size_t start_;
+  std::string body_, end_;
+};
+
+}  // namespace shapevm::compiler::onnx

@@ -1,0 +1,55 @@
+// The values that the nodes of one graph or function body can see, and the walk over those nodes.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "onnx/converter.hpp"
+#include "onnx/support.hpp"
+#include "onnx/weights.hpp"
+
+namespace shapevm::compiler::onnx {
+
+/// What all the scopes of one import share.
+struct Translation {
+  Code code;
+  Weights weights;
+  const Providers& providers;
+  /// Functions are inlined, so a small file can ask for a great deal. This measures what was asked so far.
+  std::size_t work = 0;
+  bool error_is_located = false;
+};
+
+class Scope {
+ public:
+  /// The scope of the main graph.
+  Scope(Translation& translation, std::int64_t opset) : translation_(translation), opset_(opset) {}
+
+  /// An omitted `value` is a function's input that the caller left out.
+  void define(std::string_view name, Value value);
+  bool defines(std::string_view name) const { return values_.contains(name); }
+  Value find(std::string_view name) const;
+  /// Defines those whose names are not yet defined here.
+  void define_initializers(const Graph& graph);
+  void run_nodes(const std::vector<Node>& nodes);
+  Values run_subgraph(const Graph& graph, const Values& arguments);
+  Tensor load(const StoredTensor& stored) { return translation_.weights.load(stored); }
+
+ private:
+  Scope nested() const;
+  void count_work(std::size_t amount);
+  void run_node(const Node& node);
+  std::vector<BoundAttribute> bind_attributes(const Node& node) const;
+  Values inline_function(const LocalFunction& function, const Use& call);
+
+  Translation& translation_;
+  std::int64_t opset_;
+  int depth_ = 0;
+  const Scope* outer_ = nullptr;  ///< Null in a function, which sees only its own values.
+  const Use* call_ = nullptr;     ///< Of the enclosing function, with its defaults among the attributes.
+  std::string prefix_;            ///< The names of the calls that lead here.
+  std::unordered_map<std::string_view, Value> values_;
+};
+
+}  // namespace shapevm::compiler::onnx

@@ -1,0 +1,39 @@
+// Gives a model's stored tensors their elements, in place wherever the file holds them as they lie in memory.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "onnx/model.hpp"
+#include "shapevm/tensor.hpp"
+
+namespace shapevm::compiler::onnx {
+
+/// The bytes of a uint8 tensor.
+std::string_view text_of(const Tensor& bytes);
+
+/// Throws if `file` is the pointer that Git LFS leaves in place of a large file. `what` names it in the message.
+void refuse_lfs_pointer(const Tensor& file, std::string_view what);
+
+class Weights {
+ public:
+  /// `path` is empty for a model that came from memory.
+  Weights(Tensor model_bytes, std::string path) : model_bytes_(std::move(model_bytes)), path_(std::move(path)) {}
+
+  /// Decodes each tensor once, however often a function that holds it is inlined.
+  Tensor load(const StoredTensor& stored);
+
+ private:
+  Tensor decode(const StoredTensor& stored);
+  Tensor load_external(const StoredTensor& stored, DType dtype, std::size_t bytes);
+  Tensor load_sparse(const StoredTensor& stored, DType dtype);
+  const Tensor& external_file(const StoredTensor& stored);
+
+  Tensor model_bytes_;
+  std::string path_;
+  std::map<std::string_view, Tensor> files_;
+  std::map<const StoredTensor*, Tensor> loaded_;
+};
+
+}  // namespace shapevm::compiler::onnx

@@ -1,0 +1,15 @@
+// Kernels that work down the columns of a dense tensor a row at a time, so that they need no transposed copy.
+// Their dtypes are those that `kernel_dtype` gives.
+#pragma once
+
+#include "ops/kernels/kernel.hpp"
+
+namespace shapevm::ops {
+
+/// Applies a row primitive to the axes [first, last). An empty column gives the identity of `original`, the dtype
+/// that the input had before it was widened.
+KernelPlan plan_column_reduction(const KernelSite& site, Primitive primitive, int first, int last, DType original);
+
+KernelPlan plan_cumsum(const KernelSite& site, int axis, bool exclusive, bool reverse);
+
+}  // namespace shapevm::ops

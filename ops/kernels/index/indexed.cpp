@@ -1,0 +1,321 @@
+#include "ops/kernels/index/indexed.hpp"
+
+#include <algorithm>
+
+#include "ops/kernels/fixed.hpp"
+#include "ops/kernels/index/combine.hpp"
+
+namespace shapevm::ops {
+namespace {
+
+struct Indices {
+  const void* data;
+  bool is_narrow;
+
+  std::int64_t operator[](std::int64_t position) const {
+    return is_narrow ? load_at<std::int32_t>(data, position) : load_at<std::int64_t>(data, position);
+  }
+};
+
+/// Counts `index` from the front, and tells whether it is in range.
+[[gnu::always_inline]] inline bool wrap(std::int64_t& index, std::int64_t size) {
+  index += size & (index >> 63);
+  return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(size);
+}
+
+bool report(const KernelArgs& args, std::int64_t value, std::int64_t position, std::int64_t size, int axis) {
+  *args.fault = {.value = value, .position = position, .lowest = -size, .highest = size - 1, .axis = axis};
+  return false;
+}
+
+bool has_narrow_indices(const KernelSite& site) { return site.inputs[1].dtype == DType::int32; }
+
+// Whole slices.
+
+struct SliceLocator {
+  SliceIndexing indexing;
+  bool is_narrow;
+
+  /// The number of the slice that index `which` picks, or -1 after a fault. `sizes` are those of the indexed axes.
+  std::int64_t locate(const KernelArgs& args, const std::int64_t* sizes, std::int64_t which) const {
+    const Indices indices{args.data[1], is_narrow};
+    std::int64_t slice = 0;
+    for (int i = 0; i < indexing.depth; ++i) {
+      const std::int64_t position = which * indexing.depth + i;
+      std::int64_t index = indices[position];
+      if (!wrap(index, sizes[i])) {
+        report(args, indices[position], position, sizes[i], indexing.first_axis + i);
+        return -1;
+      }
+      slice = slice * sizes[i] + index;
+    }
+    return slice;
+  }
+};
+
+/// Copies the slices that the single coordinates [first, last) pick, and gives the position of the first bad one.
+/// A `fixed_bytes` of 0 stands for `bytes`.
+template <std::int64_t fixed_bytes>
+std::int64_t copy_slices(std::byte* out, const std::byte* block, Indices indices, std::int64_t first, std::int64_t last,
+                         std::int64_t size, std::int64_t bytes) {
+  if (fixed_bytes != 0) bytes = fixed_bytes;
+  for (; first < last; ++first, out += bytes) {
+    std::int64_t index = indices[first];
+    if (!wrap(index, size)) break;
+    copy_bytes(out, block + index * bytes, bytes);
+  }
+  return first;
+}
+
+/// A unit is one slice of the output. Slots: the indices per block of the data, the bytes of a slice, those of a
+/// block, and the sizes of the indexed axes.
+bool gather_slices(const KernelArgs& args, const SliceLocator& locator) {
+  const auto [count, bytes, block_bytes] = first_slots<3>(args);
+  const std::int64_t* sizes = args.slots + 3;
+  const auto copy = bytes == 4 ? copy_slices<4> : bytes == 8 ? copy_slices<8> : copy_slices<0>;
+  std::int64_t block = args.begin == 0 ? 0 : args.begin / count;
+  for (std::int64_t unit = args.begin; unit < args.end; ++block) {
+    const std::int64_t end = std::min(args.end, (block + 1) * count);
+    const std::int64_t skipped = locator.indexing.is_batched ? 0 : block * count;
+    const std::byte* source = bytes_of(args, 0) + block * block_bytes;
+    if (locator.indexing.depth == 1) {
+      unit = skipped + copy(bytes_of(args, 2) + unit * bytes, source, {args.data[1], locator.is_narrow}, unit - skipped,
+                            end - skipped, sizes[0], bytes);
+    }
+    for (; unit < end; ++unit) {
+      const std::int64_t slice = locator.locate(args, sizes, unit - skipped);
+      if (slice < 0) return false;
+      copy_bytes(bytes_of(args, 2) + unit * bytes, source + slice * bytes, bytes);
+    }
+  }
+  return true;
+}
+
+/// One unit, since duplicates must meet in order. Slots: the number of indices, the elements of a slice, the bytes of
+/// a slice, those of the data, and the sizes of the indexed axes.
+bool scatter_slices(const KernelArgs& args, const SliceLocator& locator, RowCombiner combine_rows) {
+  const auto [count, elements, bytes, data_bytes] = first_slots<4>(args);
+  std::byte* out = bytes_of(args, 3);
+  copy_bytes(out, args.data[0], data_bytes);
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t slice = locator.locate(args, args.slots + 4, i);
+    if (slice < 0) return false;
+    std::byte* target = out + slice * bytes;
+    if (combine_rows != nullptr) {
+      combine_rows(target, target, bytes_of(args, 2) + i * bytes, elements);
+    } else {
+      copy_bytes(target, bytes_of(args, 2) + i * bytes, bytes);
+    }
+  }
+  return true;
+}
+
+// Single elements. The "table" is the tensor that is indexed, and the "list" the one that has the indices' shape.
+
+/// One axis of the indices: its size, and how far each tensor moves along it, in elements.
+struct ElementAxis {
+  std::int64_t size;
+  std::int64_t table;
+  std::int64_t indices;
+  std::int64_t list;
+};
+
+/// The last axis of the indices, at one position on the others.
+struct ElementRow {
+  std::byte* table;
+  Indices indices;
+  std::byte* list;
+  ElementAxis axis;
+  std::int64_t indexed_size;
+  std::int64_t indexed_stride;
+};
+
+/// Gives the number of elements done, which falls short of the row's at a bad index.
+using RowVisitor = std::int64_t (*)(const ElementRow&);
+
+template <typename Action>
+std::int64_t visit_row(const ElementRow& given) {
+  const ElementRow row = given;  // Stores through byte pointers could otherwise change it.
+  const ElementAxis& axis = row.axis;
+  std::int64_t i = 0;
+  if (axis.table == 0 && axis.indices == 1 && axis.list == 1 && row.indexed_stride == 1 && !row.indices.is_narrow) {
+    // The usual layout, up to the first index that is negative or bad.
+    for (; i < axis.size; ++i) {
+      const auto index = load_at<std::uint64_t>(row.indices.data, i);
+      if (index >= static_cast<std::uint64_t>(row.indexed_size)) [[unlikely]]
+        break;
+      Action::apply(row.table, static_cast<std::int64_t>(index), row.list, i);
+    }
+  }
+  for (; i < axis.size; ++i) {
+    std::int64_t index = row.indices[i * axis.indices];
+    if (!wrap(index, row.indexed_size)) break;
+    Action::apply(row.table, i * axis.table + index * row.indexed_stride, row.list, i * axis.list);
+  }
+  return i;
+}
+
+template <typename T>
+struct Read {
+  static void apply(std::byte* table, std::int64_t at, std::byte* list, std::int64_t i) {
+    store_at(list, i, load_at<T>(table, at));
+  }
+};
+
+template <typename T>
+struct Replace {
+  static void apply(std::byte* table, std::int64_t at, std::byte* list, std::int64_t i) {
+    store_at(table, at, load_at<T>(list, i));
+  }
+};
+
+template <Primitive primitive, typename T>
+struct Join {
+  static void apply(std::byte* table, std::int64_t at, std::byte* list, std::int64_t i) {
+    store_at(table, at, combine<primitive>(load_at<T>(table, at), load_at<T>(list, i)));
+  }
+};
+
+template <template <typename> class Action>
+RowVisitor visitor_for_size(DType dtype) {
+  const std::size_t size = size_of(dtype);
+  return size == 1   ? visit_row<Action<std::uint8_t>>
+         : size == 2 ? visit_row<Action<std::uint16_t>>
+         : size == 4 ? visit_row<Action<std::uint32_t>>
+                     : visit_row<Action<std::uint64_t>>;
+}
+
+/// Walks rows of the indices.
+struct ElementWalk {
+  RowVisitor visit;
+  int rank;
+  int indexed_axis;
+  std::int64_t size;  ///< Of an element.
+  bool is_narrow;
+
+  /// The indexed axis's size and stride, then an ElementAxis for each axis.
+  static Dims slots(const Strided& table, const Strided& indices, const Strided& list, int indexed_axis) {
+    Dims slots{table.shape[indexed_axis], table.strides[indexed_axis]};
+    for (int i = 0; i < static_cast<int>(indices.shape.size()); ++i) {
+      const Dim table_stride = i == indexed_axis ? 0 : table.strides[i];
+      slots.insert(slots.end(), {indices.shape[i], table_stride, indices.strides[i], list.strides[i]});
+    }
+    return slots;
+  }
+
+  bool walk(const KernelArgs& args, const std::int64_t* slots, std::byte* table, std::byte* list,
+            std::int64_t first_row, std::int64_t last_row) const {
+    const std::int64_t index_size = is_narrow ? 4 : 8;
+    for (std::int64_t number = first_row; number < last_row; ++number) {
+      ElementRow row{table, {}, list, load_at<ElementAxis>(slots + 2, rank - 1), slots[0], slots[1]};
+      const std::byte* indices = bytes_of(args, 1);
+      std::int64_t rest = number;
+      for (int i = rank - 2; i >= 0; --i) {
+        const auto axis = load_at<ElementAxis>(slots + 2, i);
+        const std::int64_t quotient = i == 0 ? 0 : rest / axis.size;
+        const std::int64_t position = rest - quotient * axis.size;
+        rest = quotient;
+        row.table += position * axis.table * size;
+        row.list += position * axis.list * size;
+        indices += position * axis.indices * index_size;
+      }
+      row.indices = {indices, is_narrow};
+      if (const std::int64_t done = visit(row); done < row.axis.size) {
+        return report(args, row.indices[done * row.axis.indices], number * row.axis.size + done, row.indexed_size,
+                      indexed_axis);
+      }
+    }
+    return true;
+  }
+};
+
+ElementWalk element_walk(const KernelSite& site, int axis, RowVisitor visit) {
+  return {visit, static_cast<int>(site.inputs[1].shape.size()), axis, element_bytes(site.inputs[0].dtype),
+          has_narrow_indices(site)};
+}
+
+/// A unit is a slab of the data that no other unit's indices reach, so it is copied and updated while in cache.
+/// Slots: the bytes of a slab, the rows of indices per slab, their total, and those of the walk.
+bool scatter_elements(const KernelArgs& args, const ElementWalk& walk) {
+  const auto [slab_bytes, slab_rows, rows] = first_slots<3>(args);
+  std::byte* out = bytes_of(args, 3);
+  for (std::int64_t slab = args.begin; slab < args.end; ++slab) {
+    copy_bytes(out + slab * slab_bytes, bytes_of(args, 0) + slab * slab_bytes, slab_bytes);
+    const std::int64_t first = slab * slab_rows;
+    if (!walk.walk(args, args.slots + 3, out, bytes_of(args, 2), first, std::min(first + slab_rows, rows)))
+      return false;
+  }
+  return true;
+}
+
+void append_sizes(Dims& slots, const Dims& shape, const SliceIndexing& indexing) {
+  const auto first = shape.begin() + indexing.first_axis;
+  slots.insert(slots.end(), first, first + indexing.depth);
+}
+
+}  // namespace
+
+KernelPlan plan_gather_slices(const KernelSite& site, SliceIndexing indexing) {
+  const Strided& data = site.inputs[0];
+  const ThreeAxes axes(data.shape, indexing.first_axis, indexing.first_axis + indexing.depth);
+  const Dims& index_shape = site.inputs[1].shape;
+  const int index_rank = static_cast<int>(index_shape.size());
+  const Dim count =
+      indexing.is_batched ? ThreeAxes(index_shape, indexing.first_axis, index_rank - 1).along : product(index_shape);
+  // With nothing to copy, one pass over the indices still checks them.
+  const Dim bytes = select(equal(axes.outer, 0), 0, axes.inner * element_bytes(data.dtype));
+  const Dim blocks = indexing.is_batched ? axes.outer : select(equal(bytes, 0), 1, axes.outer);
+  Dims slots{count, bytes, axes.along * bytes};
+  append_sizes(slots, data.shape, indexing);
+  const SliceLocator locator{indexing, has_narrow_indices(site)};
+  const auto run = [locator](const KernelArgs& args) { return gather_slices(args, locator); };
+  return {fixed_kernel("gather", run), slots, blocks * count, floor_div(bytes, 8) + 3};
+}
+
+KernelPlan plan_scatter_slices(const KernelSite& site, int depth, std::optional<Primitive> primitive) {
+  const Strided& data = site.inputs[0];
+  const ThreeAxes axes(data.shape, 0, depth);
+  const Dims& index_shape = site.inputs[1].shape;
+  const Dim count = product(std::span(index_shape).first(index_shape.size() - 1));
+  const Dim bytes = axes.inner * element_bytes(data.dtype);
+  const SliceLocator locator{{0, depth}, has_narrow_indices(site)};
+  Dims slots{count, axes.inner, bytes, axes.along * bytes};
+  append_sizes(slots, data.shape, locator.indexing);
+  const RowCombiner combine_rows = primitive ? row_combiner(*primitive, data.dtype, site.isa) : nullptr;
+  const auto run = [=](const KernelArgs& args) { return scatter_slices(args, locator, combine_rows); };
+  return {fixed_kernel("scatter", run), slots, 1, product(data.shape)};
+}
+
+KernelPlan plan_gather_elements(const KernelSite& site, int axis) {
+  const ElementWalk walk = element_walk(site, axis, visitor_for_size<Read>(site.inputs[0].dtype));
+  const Dims& shape = site.inputs[1].shape;
+  const auto run = [walk](const KernelArgs& args) {
+    return walk.walk(args, args.slots, bytes_of(args, 0), bytes_of(args, 2), args.begin, args.end);
+  };
+  return {fixed_kernel("gather elements", run),
+          ElementWalk::slots(site.inputs[0], site.inputs[1], site.outputs[0], axis),
+          unless_empty(shape, ThreeAxes(shape, 0, walk.rank - 1).along), shape.back()};
+}
+
+KernelPlan plan_scatter_elements(const KernelSite& site, int axis, std::optional<Primitive> primitive) {
+  const Strided& data = site.outputs[0];
+  const Dims& shape = site.inputs[1].shape;
+  const auto joining = []<Primitive chosen, typename T>() -> RowVisitor { return visit_row<Join<chosen, T>>; };
+  const ElementWalk walk = element_walk(
+      site, axis,
+      primitive ? pick_combination(*primitive, data.dtype, joining) : visitor_for_size<Replace>(data.dtype));
+
+  const int slab_axes = axis == 0 ? 0 : 1;
+  const ThreeAxes slabs(data.shape, 0, slab_axes);
+  const ThreeAxes rows(shape, slab_axes, walk.rank - 1);
+  Dims slots{unless_empty(data.shape, slabs.inner * walk.size), unless_empty(shape, rows.along),
+             rows.outer * rows.along};
+  const Dims walk_slots = ElementWalk::slots(data, site.inputs[1], site.inputs[2], axis);
+  slots.insert(slots.end(), walk_slots.begin(), walk_slots.end());
+  // Any index into empty data is bad, and the first unit finds it.
+  const Dim work = select(equal(product(data.shape), 0), 1, slabs.along);
+  const auto run = [walk](const KernelArgs& args) { return scatter_elements(args, walk); };
+  return {fixed_kernel("scatter elements", run), slots, work, floor_div(slabs.inner, 4) + rows.along * rows.inner + 20};
+}
+
+}  // namespace shapevm::ops

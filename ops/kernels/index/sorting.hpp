@@ -1,0 +1,25 @@
+// Kernels that order dense data of any dtype. NaN is the largest value, and -0 equals 0.
+// Those whose output size was measured beforehand fill exactly that size, whatever the data holds now.
+#pragma once
+
+#include "ops/kernels/kernel.hpp"
+
+namespace shapevm::ops {
+
+/// The outputs are the values and their int64 indices.
+KernelPlan plan_top_k(const KernelSite& site, int axis, bool largest);
+
+/// Counts the distinct slices along the input's first axis.
+KernelPlan plan_unique_count(const KernelSite& site);
+/// The outputs are each distinct slice's first position, each slice's group, and each group's size.
+KernelPlan plan_unique(const KernelSite& site, bool sorted);
+
+struct Suppression {
+  bool has_centered_boxes = false;
+  bool has_score_threshold = false;
+};
+
+/// The inputs are the five operands of non_max_suppression. A scalar output takes the count of the selected boxes.
+KernelPlan plan_suppression(const KernelSite& site, Suppression how);
+
+}  // namespace shapevm::ops

@@ -1,0 +1,13 @@
+// Plans two matrix products with row-wise work between them as one kernel, which holds only a few rows of scores.
+#pragma once
+
+#include "ops/kernels/kernel.hpp"
+
+namespace shapevm::ops {
+
+/// output = site.epilogue(scores(q x k) x v), in float32. The site's inputs are q [..., m, d], k [..., d, n] and
+/// v [..., n, e], with equal batch axes. `scores` may reduce rows, and its operands are [..., m, n].
+/// Pointers come in the order q, k, v, the operands of `scores`, those of the epilogue, the output.
+KernelPlan plan_attention(const KernelSite& site, const Epilogue& scores);
+
+}  // namespace shapevm::ops
