@@ -295,7 +295,7 @@ std::vector<ops::TensorType> apply_rule(const Description& description, const Me
 }
 
 ops::KernelPlan plan_host_kernel(const std::shared_ptr<const Description>& description,
-                                 const Description::NamedValues& attributes, const ops::KernelSite& site) {
+                                 const Description::NamedValues& attributes, const ops::KernelRequest& site) {
   ops::KernelPlan plan;
   std::vector<HostKernel::Layout> layouts;
   for (const auto* operands : {&site.inputs, &site.outputs}) {
@@ -353,7 +353,7 @@ std::shared_ptr<const ops::Operator> api::make_operator(const CustomOperator& cu
     for (const ops::Value input : call.args) kernel.inputs.push_back(builder.dense(input));
     Description::NamedValues attributes;
     for (const auto& [name, value] : call.attrs.entries) attributes.emplace_back(name, to_value(value));
-    kernel.plan = [=](const ops::KernelSite& site) { return plan_host_kernel(description, attributes, site); };
+    kernel.plan = [=](const ops::KernelRequest& site) { return plan_host_kernel(description, attributes, site); };
     kernel.can_fail = true;
     return builder.kernel(std::move(kernel));
   };

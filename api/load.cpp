@@ -69,7 +69,7 @@ bytecode::Program read(const Tensor& bytes, const std::string& path, std::string
     program = bytecode::parse_program(text, source, weights);
   } else {
     report(options, "importing", 0);
-    program = compiler::import_onnx(bytes, path, options.state().operators);
+    program = onnx::import_model(bytes, path, options.state().operators);
   }
   add_outputs(program, options.state());
   return program;

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <vector>
 
+#include "core/bytes.hpp"
 #include "core/half.hpp"
 #include "core/text.hpp"
 
@@ -19,14 +20,6 @@ constexpr std::int64_t most_without_summary = 24;
 constexpr std::int64_t most_printed_in_brief = 8;
 constexpr std::size_t line_width = 100;
 
-// Weights in a mapped file may be unaligned.
-template <typename T>
-T load(const void* data, std::int64_t index) {
-  T value;
-  std::memcpy(&value, static_cast<const char*>(data) + index * sizeof(T), sizeof(T));
-  return value;
-}
-
 class Elements {
  public:
   explicit Elements(const Tensor& tensor) : dtype_(tensor.dtype()), data_(tensor.data()) {}
@@ -34,39 +27,39 @@ class Elements {
   double number(std::int64_t index) const {
     switch (dtype_) {
       case DType::boolean:
-        return load<std::uint8_t>(data_, index) != 0;
+        return load_at<std::uint8_t>(data_, index) != 0;
       case DType::int8:
-        return load<std::int8_t>(data_, index);
+        return load_at<std::int8_t>(data_, index);
       case DType::int16:
-        return load<std::int16_t>(data_, index);
+        return load_at<std::int16_t>(data_, index);
       case DType::int32:
-        return load<std::int32_t>(data_, index);
+        return load_at<std::int32_t>(data_, index);
       case DType::int64:
-        return static_cast<double>(load<std::int64_t>(data_, index));
+        return static_cast<double>(load_at<std::int64_t>(data_, index));
       case DType::uint8:
-        return load<std::uint8_t>(data_, index);
+        return load_at<std::uint8_t>(data_, index);
       case DType::uint16:
-        return load<std::uint16_t>(data_, index);
+        return load_at<std::uint16_t>(data_, index);
       case DType::uint32:
-        return load<std::uint32_t>(data_, index);
+        return load_at<std::uint32_t>(data_, index);
       case DType::uint64:
-        return static_cast<double>(load<std::uint64_t>(data_, index));
+        return static_cast<double>(load_at<std::uint64_t>(data_, index));
       case DType::float16:
-        return from_float16(load<std::uint16_t>(data_, index));
+        return from_float16(load_at<std::uint16_t>(data_, index));
       case DType::bfloat16:
-        return from_bfloat16(load<std::uint16_t>(data_, index));
+        return from_bfloat16(load_at<std::uint16_t>(data_, index));
       case DType::float32:
-        return load<float>(data_, index);
+        return load_at<float>(data_, index);
       case DType::float64:
-        return load<double>(data_, index);
+        return load_at<double>(data_, index);
     }
     return 0;
   }
 
   /// Enough digits to tell the element from its neighbours in its dtype.
   std::string text(std::int64_t index) const {
-    if (dtype_ == DType::int64) return std::to_string(load<std::int64_t>(data_, index));
-    if (dtype_ == DType::uint64) return std::to_string(load<std::uint64_t>(data_, index));
+    if (dtype_ == DType::int64) return std::to_string(load_at<std::int64_t>(data_, index));
+    if (dtype_ == DType::uint64) return std::to_string(load_at<std::uint64_t>(data_, index));
     const double value = number(index);
     if (dtype_ == DType::boolean) return value != 0 ? "true" : "false";
     if (std::isnan(value)) return "nan";

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/bytes.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
 #include "jit/emitter.hpp"
@@ -23,8 +24,6 @@ namespace {
 constexpr std::size_t function_alignment = 64;
 constexpr std::size_t page_bytes = 4096;
 constexpr std::uint8_t breakpoint = 0xcc;
-
-std::size_t round_up(std::size_t bytes, std::size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 // Private pages, so that a forked child and its parent cannot change each other's code.
 struct Unmap {
@@ -133,7 +132,8 @@ const Code* CodeCache::get(const std::string& key, const std::string& name,
   Code code{nullptr, name};
   const std::vector<std::uint8_t> bytes = assemble(code, state.options, generate);
   const std::size_t offset = round_up(state.batch.size(), function_alignment);
-  if (state.published_bytes + round_up(offset + bytes.size(), page_bytes) > limits::code_bytes) {
+  if (state.published_bytes + static_cast<std::size_t>(round_up(offset + bytes.size(), page_bytes)) >
+      limits::code_bytes) {
     state.is_full = true;
     return nullptr;
   }

@@ -20,11 +20,19 @@ std::size_t cache_bytes(int name, std::size_t typical) {
   return bytes > 0 ? static_cast<std::size_t>(bytes) : typical;
 }
 
+Cpu detect() {
+  const auto& has = asmjit::CpuInfo::host().features().x86();
+  return {.best_isa = best_isa(),
+          .avx2_features = has.hasAVX_VNNI() ? vnni : 0U,
+          .avx512_features = (has.hasAVX512_VNNI() ? vnni : 0U) | (has.hasAVX512_BF16() ? bf16 : 0U),
+          .l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
+          .l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10)};
+}
+
 }  // namespace
 
 const Cpu& host_cpu() {
-  static const Cpu cpu{best_isa(), cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
-                       cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10), cache_bytes(_SC_LEVEL3_CACHE_SIZE, 8 << 20)};
+  static const Cpu cpu = detect();
   return cpu;
 }
 

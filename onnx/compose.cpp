@@ -5,7 +5,7 @@
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 bool is_default(const ops::Operator& op, const Setting& setting) {
@@ -16,7 +16,7 @@ bool is_default(const ops::Operator& op, const Setting& setting) {
 
 }  // namespace
 
-Values emit(Code& code, std::string_view op, std::span<const Argument> args, Settings settings,
+Values emit(Body& code, std::string_view op, std::span<const Argument> args, Settings settings,
             std::size_t output_count, Values into) {
   const ops::Operator* found = ops::find_operator(op);
   if (found == nullptr) throw Error(ErrorCode::unsupported, cat({"there is no operator ", quote(op)}));
@@ -96,4 +96,4 @@ Value along(Value vector, Value x, std::int64_t axis) {
   return emit("expand_dims", {vector, axis < 0 ? axes_from(x, axis + 1) : emit("range", {axis + 1 - rank_of(x), 0})});
 }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -6,9 +6,9 @@
 #include <limits>
 #include <string_view>
 
-#include "onnx/code.hpp"
+#include "onnx/body.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 /// The end of a slice that takes all the rest.
@@ -23,7 +23,7 @@ using Settings = std::initializer_list<Setting>;
 using Arguments = std::initializer_list<Argument>;
 
 /// Writes one instruction of a built-in operator.
-Values emit(Code& code, std::string_view op, std::span<const Argument> args, Settings settings,
+Values emit(Body& code, std::string_view op, std::span<const Argument> args, Settings settings,
             std::size_t output_count, Values into = {});
 /// These take the code from the arguments, of which at least one is a value.
 Values emit_many(std::string_view op, Arguments args, std::size_t output_count, Settings settings = {});
@@ -70,4 +70,4 @@ Value axes_from(Value x, std::int64_t first);
 /// `vector` shaped to broadcast along one axis of `x`.
 Value along(Value vector, Value x, std::int64_t axis);
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -7,7 +7,7 @@
 #include "onnx/scope.hpp"
 #include "shapevm/error.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 [[noreturn]] void refuse_kind(std::string_view name, const char* kind) {
@@ -141,4 +141,4 @@ const Converter* find_converter(std::string_view type) {
   return found == by_type.end() ? nullptr : found->second;
 }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -8,7 +8,7 @@
 #include "onnx/compose.hpp"
 #include "onnx/model.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 
 class Scope;
 
@@ -20,7 +20,7 @@ struct BoundAttribute {
 
 /// One node, with its inputs found. Accessors throw where the node lacks what they ask for.
 struct Use {
-  Code& code;
+  Body& code;
   Scope& scope;
   const Node& node;
   std::int64_t opset;
@@ -94,4 +94,4 @@ std::span<const Converter> reduction_converters();
 /// Null if there is none.
 const Converter* find_converter(std::string_view type);
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

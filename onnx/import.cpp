@@ -7,8 +7,7 @@
 #include "onnx/scope.hpp"
 #include "shapevm/error.hpp"
 
-namespace shapevm::compiler {
-namespace onnx {
+namespace shapevm::onnx {
 namespace {
 
 /// ONNX lets any text name a dimension, such as "past + seq". Each distinct text gets an identifier of its own.
@@ -51,7 +50,7 @@ bytecode::Input declare_input(const Declaration& declaration, Symbols& symbols) 
   return input;
 }
 
-void define_inputs(const Model& model, Code& code, Scope& scope) {
+void define_inputs(const Model& model, Body& code, Scope& scope) {
   std::map<std::string_view, const StoredTensor*> initializers;
   for (const StoredTensor& stored : model.graph.initializers) initializers.emplace(stored.name, &stored);
   Symbols symbols;
@@ -85,16 +84,15 @@ bytecode::Program translate(const Tensor& bytes, const std::string& path, Custom
 }
 
 }  // namespace
-}  // namespace onnx
 
-bytecode::Program import_onnx(const Tensor& bytes, const std::string& path,
-                              std::span<const std::shared_ptr<const ops::Operator>> custom_operators) {
+bytecode::Program import_model(const Tensor& bytes, const std::string& path,
+                               std::span<const std::shared_ptr<const ops::Operator>> custom_operators) {
   try {
-    return onnx::translate(bytes, path, custom_operators);
+    return translate(bytes, path, custom_operators);
   } catch (const Error& error) {
     if (path.empty()) throw;
     throw Error(error.code(), cat({printable(path), ": ", error.summary()}));
   }
 }
 
-}  // namespace shapevm::compiler
+}  // namespace shapevm::onnx

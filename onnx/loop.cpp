@@ -2,9 +2,9 @@
 
 #include "onnx/compose.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 
-Loop::Loop(Code& code, Value trips, Value condition, const Values& initial_state)
+Loop::Loop(Body& code, Value trips, Value condition, const Values& initial_state)
     : code_(code), trips_(trips), start_(code.position()), body_(code.new_label("loop")), end_(body_ + "_end") {
   index_ = code.copy(code.scalar(0, DType::int64));
   for (const Value initial : initial_state) state_.push_back(code.copy(initial));
@@ -50,4 +50,4 @@ Values Loop::close(Values next_state, Value condition, const Values& items) {
   return lists;
 }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -3,15 +3,15 @@
 
 #include <string>
 
-#include "onnx/code.hpp"
+#include "onnx/body.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 
 /// The instructions written between the constructor and `close` are the body.
 class Loop {
  public:
   /// `trips` bounds their number, and `condition` says whether there is a first one. Either may be omitted.
-  Loop(Code& code, Value trips, Value condition, const Values& initial_state);
+  Loop(Body& code, Value trips, Value condition, const Values& initial_state);
 
   /// The number of the trip, an int64 scalar.
   Value index() const { return index_; }
@@ -25,11 +25,11 @@ class Loop {
   Value continues(Value index, Value condition) const;
   Values collect(const Values& items);
 
-  Code& code_;
+  Body& code_;
   Value trips_, index_;
   Values state_;  ///< The registers right after `index_`.
   std::size_t start_;
   std::string body_, end_;
 };
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -9,7 +9,7 @@
 #include "onnx/wire.hpp"
 #include "shapevm/error.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 /// Attributes are found by a linear search.
@@ -417,4 +417,4 @@ Model read_model(std::string_view bytes) {
   return model;
 }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -10,7 +10,7 @@
 
 #include "shapevm/dtype.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 
 /// The dtype for a TensorProto.DataType, if the VM has it.
 std::optional<DType> dtype_of(std::int64_t element_type);
@@ -87,4 +87,4 @@ struct Model {
 /// Throws ErrorCode::invalid_file or limit.
 Model read_model(std::string_view bytes);
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

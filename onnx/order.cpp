@@ -3,7 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 using Names = std::vector<std::string_view>;
@@ -66,4 +66,4 @@ std::vector<const Node*> topological_order(const std::vector<Node>& nodes) {
   return order;
 }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -5,9 +5,9 @@
 
 #include "onnx/model.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 
 /// The nodes as written, except that each comes after those that it or its subgraphs read. In a cycle one cannot.
 std::vector<const Node*> topological_order(const std::vector<Node>& nodes);
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -7,7 +7,7 @@
 #include "onnx/order.hpp"
 #include "shapevm/error.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 /// Work is counted in names of about this length.
@@ -146,11 +146,11 @@ void Scope::run_node(const Node& node) {
 }
 
 void Scope::run_nodes(const std::vector<Node>& nodes) {
-  Code::Origin& origin = translation_.code.origin;
-  Code::Origin enclosing = std::move(origin);
+  Body::Origin& origin = translation_.code.origin;
+  Body::Origin enclosing = std::move(origin);
   for (const Node* next : topological_order(nodes)) {
     const Node& node = *next;
-    const bool is_named = !node.name.empty() && prefix_.size() + node.name.size() <= Code::longest_name;
+    const bool is_named = !node.name.empty() && prefix_.size() + node.name.size() <= Body::longest_name;
     const std::string name = is_named ? cat({prefix_, node.name}) : enclosing.node;
     origin = {name, node.outputs.empty() ? "" : node.outputs[0]};
     try {
@@ -163,4 +163,4 @@ void Scope::run_nodes(const std::vector<Node>& nodes) {
   origin = std::move(enclosing);
 }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -9,11 +9,11 @@
 #include "onnx/support.hpp"
 #include "onnx/weights.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 
 /// What all the scopes of one import share.
 struct Translation {
-  Code code;
+  Body code;
   Weights weights;
   const Providers& providers;
   /// Functions are inlined, so a small file can ask for a great deal. This measures what was asked so far.
@@ -52,4 +52,4 @@ class Scope {
   std::unordered_map<std::string_view, Value> values_;
 };
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -5,7 +5,7 @@
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 std::string full_type(const Node& node) { return cat({node.domain, node.domain.empty() ? "" : ".", node.type}); }
@@ -114,4 +114,4 @@ void check_support(const Model& model, const Providers& providers) {
   if (!report.empty()) throw Error(ErrorCode::unsupported, cat({"the model needs unsupported", report.substr(1)}));
 }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -8,7 +8,7 @@
 
 #include "onnx/converter.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 
 inline constexpr std::int64_t oldest_opset = 9;
 inline constexpr std::int64_t newest_opset = 27;
@@ -37,4 +37,4 @@ class Providers {
 /// Throws ErrorCode::unsupported with every operator, dtype and opset that the model needs and the importer lacks.
 void check_support(const Model& model, const Providers& providers);
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

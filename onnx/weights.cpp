@@ -9,7 +9,7 @@
 #include "onnx/wire.hpp"
 #include "shapevm/error.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 constexpr std::size_t copied_bytes = 16 << 10;
@@ -154,4 +154,4 @@ Tensor Weights::load_sparse(const StoredTensor& stored, DType dtype) {
   return dense;
 }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -8,7 +8,7 @@
 #include "onnx/model.hpp"
 #include "shapevm/tensor.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 
 /// The bytes of a uint8 tensor.
 std::string_view text_of(const Tensor& bytes);
@@ -36,4 +36,4 @@ class Weights {
   std::map<const StoredTensor*, Tensor> loaded_;
 };
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -3,7 +3,7 @@
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 using protozero::pbf_wire_type;
@@ -73,4 +73,4 @@ std::string_view Message::fixed_width(std::size_t width) {
   return {start, width};
 }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

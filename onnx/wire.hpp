@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 
 /// Every method throws ErrorCode::invalid_file on damaged bytes.
 class Message {
@@ -35,4 +35,4 @@ class Message {
   const char* kind_;
 };
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

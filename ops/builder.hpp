@@ -42,7 +42,7 @@ struct Block {
 struct KernelCall {
   enum class Role : std::uint8_t {
     plain,
-    takes_epilogue,  ///< Has one output, and applies KernelSite::epilogue.
+    takes_epilogue,  ///< Has one output, and applies KernelRequest::epilogue.
     matmul,          ///< Takes an epilogue, and is float32 [..., m, k] x [..., k, n] with equal batch axes.
   };
 
@@ -50,7 +50,7 @@ struct KernelCall {
   Values inputs;
   std::vector<TensorType> outputs;
   /// Called later, and only if the kernel is needed: capture by value.
-  std::function<KernelPlan(const KernelSite&)> plan;
+  std::function<KernelPlan(const KernelRequest&)> plan;
   /// The kernel may report a Fault, so it runs even if its results are unused. It need not have outputs.
   bool can_fail = false;
   Role role = Role::plain;

@@ -243,7 +243,7 @@ Value progression(Builder& builder, Dim count, Dim start, Dim step) {
     return builder.from_dims(elements, {count});
   }
   return run_kernel(builder, {}, {DType::int64, {count}},
-                    [=](const KernelSite& site) { return plan_progression(site, start, step); });
+                    [=](const KernelRequest& request) { return plan_progression(request, start, step); });
 }
 
 void add_building_operators(std::vector<Operator>& table) {

@@ -43,8 +43,8 @@ Values define_conv(Builder& builder, const Call& call) {
       .inputs = inputs,
       .outputs = {{working, windowed_shape(x->shape[0], channels, axes)}},
       .plan =
-          [=](const KernelSite& site) {
-            return depthwise ? plan_pool(site, axes, Pooling::weighted) : plan_conv(site, axes, groups);
+          [=](const KernelRequest& request) {
+            return depthwise ? plan_pool(request, axes, Pooling::weighted) : plan_conv(request, axes, groups);
           },
       .role = working == DType::float32 ? KernelCall::Role::takes_epilogue : KernelCall::Role::plain,
   });
@@ -108,7 +108,7 @@ Values define_conv_transpose(Builder& builder, const Call& call) {
   const Values results = builder.kernel({
       .inputs = inputs,
       .outputs = {{working, shape}},
-      .plan = [axes](const KernelSite& site) { return plan_overlap_add(site, axes); },
+      .plan = [axes](const KernelRequest& request) { return plan_overlap_add(request, axes); },
   });
   return as_dtype(builder, results[0], x->dtype);
 }

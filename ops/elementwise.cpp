@@ -16,7 +16,7 @@ void refuse_zeros(Builder& builder, Value x, Dim applies, ErrorCode code, const 
     for (const Dim value : *values) all_nonzero = both(all_nonzero, not_equal(value, 0));
     if (assumed(builder, all_nonzero)) return;
   }
-  const auto plan = [=](const KernelSite& site) { return plan_zero_check(site, applies, code, message); };
+  const auto plan = [=](const KernelRequest& request) { return plan_zero_check(request, applies, code, message); };
   builder.kernel({{builder.dense(x)}, {}, plan, true});
 }
 

@@ -116,8 +116,8 @@ Value drop_axes(Builder& builder, Value x, const std::vector<int>& axes) {
   return builder.view(x, kept);
 }
 
-Value run_kernel(Builder& builder, Values inputs, TensorType output, std::function<KernelPlan(const KernelSite&)> plan,
-                 bool can_fail) {
+Value run_kernel(Builder& builder, Values inputs, TensorType output,
+                 std::function<KernelPlan(const KernelRequest&)> plan, bool can_fail) {
   return builder.kernel({std::move(inputs), {std::move(output)}, std::move(plan), can_fail})[0];
 }
 

@@ -55,8 +55,8 @@ Value along_axis(Builder& builder, Value vector, int axis, int rank);
 Value drop_axes(Builder& builder, Value x, const std::vector<int>& axes);
 
 /// A kernel call with one output.
-Value run_kernel(Builder& builder, Values inputs, TensorType output, std::function<KernelPlan(const KernelSite&)> plan,
-                 bool can_fail = false);
+Value run_kernel(Builder& builder, Values inputs, TensorType output,
+                 std::function<KernelPlan(const KernelRequest&)> plan, bool can_fail = false);
 
 /// The int64 vector whose element i is start + i * step.
 Value progression(Builder& builder, Dim count, Dim start = 0, Dim step = 1);

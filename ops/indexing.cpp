@@ -81,7 +81,7 @@ int elements_axis(Builder& builder, const Call& call) {
 Values define_gather_elements(Builder& builder, const Call& call) {
   const int axis = elements_axis(builder, call);
   const Value indices = kernel_indices(builder, call.args[1]);
-  const auto plan = [axis](const KernelSite& site) { return plan_gather_elements(site, axis); };
+  const auto plan = [axis](const KernelRequest& request) { return plan_gather_elements(request, axis); };
   return {run_kernel(builder, {call.args[0], indices}, {call.args[0]->dtype, indices->shape}, plan, true)};
 }
 
@@ -113,7 +113,7 @@ Values define_gather_nd(Builder& builder, const Call& call) {
                     {i, x->shape[i], indices->shape[i]}, i);
   }
   const SliceIndexing indexing{batch_axes, coordinate_count(builder, x, indices, batch_axes), true};
-  const auto plan = [indexing](const KernelSite& site) { return plan_gather_slices(site, indexing); };
+  const auto plan = [indexing](const KernelRequest& request) { return plan_gather_slices(request, indexing); };
   return {run_kernel(builder, {builder.dense(x), builder.dense(indices)},
                      {x->dtype, slices_shape(x, indices, batch_axes + indexing.depth)}, plan, true)};
 }
@@ -160,7 +160,7 @@ Values define_scatter_elements(Builder& builder, const Call& call) {
   const Value indices = kernel_indices(builder, call.args[1]);
   require_updates(builder, call.args[2], indices->shape);
   return {scatter(builder, call, [&](Value data, Value updates, std::optional<Primitive> primitive) {
-    const auto plan = [=](const KernelSite& site) { return plan_scatter_elements(site, axis, primitive); };
+    const auto plan = [=](const KernelRequest& request) { return plan_scatter_elements(request, axis, primitive); };
     return run_kernel(builder, {builder.dense(data), indices, updates}, *data, plan, true);
   })};
 }
@@ -171,7 +171,7 @@ Values define_scatter_nd(Builder& builder, const Call& call) {
   const int depth = coordinate_count(builder, call.args[0], indices, 0);
   require_updates(builder, call.args[2], slices_shape(call.args[0], indices, depth));
   return {scatter(builder, call, [&](Value data, Value updates, std::optional<Primitive> primitive) {
-    const auto plan = [=](const KernelSite& site) { return plan_scatter_slices(site, depth, primitive); };
+    const auto plan = [=](const KernelRequest& request) { return plan_scatter_slices(request, depth, primitive); };
     return run_kernel(builder, {builder.dense(data), indices, builder.dense(updates)}, *data, plan, true);
   })};
 }
@@ -187,7 +187,7 @@ Value take(Builder& builder, Value x, Value indices, int axis) {
     }
     if (const Value picked = take_known(builder, x, *known, axis, shape)) return picked;
   }
-  const auto plan = [axis](const KernelSite& site) { return plan_gather_slices(site, {axis}); };
+  const auto plan = [axis](const KernelRequest& request) { return plan_gather_slices(request, {axis}); };
   return run_kernel(builder, {builder.dense(x), builder.dense(kernel_indices(builder, indices))}, {x->dtype, shape},
                     plan, true);
 }

@@ -9,8 +9,8 @@ Values pool(Builder& builder, const Call& call, Pooling pooling) {
   const WindowAxes axes = slide_window(builder, call.attrs, x, nullptr);
   const Value input = window_operand(builder, x);
   const Dims shape = windowed_shape(x->shape[0], x->shape[1], axes);
-  KernelCall kernel{.inputs = {input}, .outputs = {{input->dtype, shape}}, .plan = [=](const KernelSite& site) {
-                      return plan_pool(site, axes, pooling);
+  KernelCall kernel{.inputs = {input}, .outputs = {{input->dtype, shape}}, .plan = [=](const KernelRequest& request) {
+                      return plan_pool(request, axes, pooling);
                     }};
   if (call.output_count == 2) {
     kernel.outputs.push_back({DType::int64, shape});

@@ -23,7 +23,7 @@ Value reduce_neighbours(Builder& builder, Primitive primitive, Value x, int firs
   const DType original = x->dtype;
   return run_kernel(
       builder, {builder.dense(as_dtype(builder, x, dtype))}, {dtype, reduced},
-      [=](const KernelSite& site) { return plan_column_reduction(site, primitive, first, last, original); });
+      [=](const KernelRequest& request) { return plan_column_reduction(request, primitive, first, last, original); });
 }
 
 std::vector<int> reduced_axes(Builder& builder, const Call& call) {
@@ -99,8 +99,9 @@ Values define_cumsum(Builder& builder, const Call& call) {
   const bool exclusive = call.attrs["exclusive"].flag();
   const bool reverse = call.attrs["reverse"].flag();
   const Value wide = builder.dense(as_dtype(builder, x, kernel_dtype(x->dtype)));
-  const Value sums = run_kernel(builder, {wide}, *wide,
-                                [=](const KernelSite& site) { return plan_cumsum(site, axis, exclusive, reverse); });
+  const Value sums = run_kernel(builder, {wide}, *wide, [=](const KernelRequest& request) {
+    return plan_cumsum(request, axis, exclusive, reverse);
+  });
   return {as_dtype(builder, sums, x->dtype)};
 }
 

@@ -166,8 +166,8 @@ class Resize {
     if (how_.antialias && !is_nearest) taps = taps * max(ceil_div(old_size * 2, max(size * 2 - 1, 1)), 1);
 
     const DType dtype = size_of(x->dtype) <= 2 || x->dtype == DType::float32 ? DType::float32 : DType::float64;
-    const auto plan_taps = [how = how_, old_size](const KernelSite& site) {
-      return plan_resampling_taps(site, how, old_size);
+    const auto plan_taps = [how = how_, old_size](const KernelRequest& request) {
+      return plan_resampling_taps(request, how, old_size);
     };
     const Values table =
         builder_.kernel({geometry(i),
@@ -182,7 +182,7 @@ class Resize {
     Dims shape = x->shape;
     shape[axis] = size;
     return run_kernel(builder_, {builder_.dense(as_dtype(builder_, x, dtype)), table[0], table[1]}, {dtype, shape},
-                      [axis](const KernelSite& site) { return plan_interpolation(site, axis); });
+                      [axis](const KernelRequest& request) { return plan_interpolation(request, axis); });
   }
 
   Builder& builder_;

@@ -28,7 +28,7 @@ Values define_top_k(Builder& builder, const Call& call) {
   Dims shape = x->shape;
   shape[axis] = k;
   const bool largest = call.attrs["largest"].flag();
-  const auto plan = [=](const KernelSite& site) { return plan_top_k(site, axis, largest); };
+  const auto plan = [=](const KernelRequest& request) { return plan_top_k(request, axis, largest); };
   return builder.kernel({{builder.dense(x)}, {{x->dtype, shape}, {DType::int64, shape}}, plan});
 }
 
@@ -71,7 +71,7 @@ Values define_unique(Builder& builder, const Call& call) {
   const Value rows = candidates.as_rows(builder);
   const TensorType per_group{DType::int64, {measured_count(builder, call)}};
   const bool sorted = call.attrs["sorted"].flag();
-  const auto plan = [sorted](const KernelSite& site) { return plan_unique(site, sorted); };
+  const auto plan = [sorted](const KernelRequest& request) { return plan_unique(request, sorted); };
   Values results = builder.kernel({{rows}, {per_group, {DType::int64, {rows->shape[0]}}, per_group}, plan});
   results.insert(results.begin(), take(builder, candidates.x, results[0], candidates.axis));
   results.resize(call.output_count);
@@ -98,7 +98,7 @@ Value suppress(Builder& builder, const Call& call, const Dims& output_shape) {
                     {builder.dense(boxes), builder.dense(scores), setting(2, DType::int64), setting(3, DType::float32),
                      setting(4, DType::float32)},
                     {DType::int64, output_shape},
-                    [how](const KernelSite& site) { return plan_suppression(site, how); });
+                    [how](const KernelRequest& request) { return plan_suppression(request, how); });
 }
 
 Value measure_suppression(Builder& builder, const Call& call) { return suppress(builder, call, {}); }

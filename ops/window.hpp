@@ -38,7 +38,7 @@ Value window_operand(Builder& builder, Value x);
 // Inputs are dense. Those kernels that have one float32 output take an epilogue.
 
 /// The inputs are weights [m, c / groups, taps...], x [n, c, sizes...] and perhaps a bias [m].
-KernelPlan plan_conv(const KernelSite& site, const WindowAxes& axes, std::int64_t groups);
+KernelPlan plan_conv(const KernelRequest& request, const WindowAxes& axes, std::int64_t groups);
 
 enum class Pooling : std::uint8_t {
   weighted,  ///< A depthwise convolution, with the inputs of `plan_conv`. For the others, x is the only input.
@@ -49,10 +49,10 @@ enum class Pooling : std::uint8_t {
   average_with_padding,
 };
 
-KernelPlan plan_pool(const KernelSite& site, const WindowAxes& axes, Pooling pooling);
+KernelPlan plan_pool(const KernelRequest& request, const WindowAxes& axes, Pooling pooling);
 
 /// The second half of a transposed convolution: adds each of [n, m, taps, positions] to the element of
 /// [n, m, sizes...] that a window would have read it from. A bias [m] may be the second input. Takes no epilogue.
-KernelPlan plan_overlap_add(const KernelSite& site, const WindowAxes& axes);
+KernelPlan plan_overlap_add(const KernelRequest& request, const WindowAxes& axes);
 
 }  // namespace shapevm::ops

@@ -49,6 +49,7 @@ Dim operator-(Dim a);
 Dim operator*(Dim a, Dim b);
 Dim floor_div(Dim a, Dim b);
 Dim ceil_div(Dim a, Dim b);
+inline Dim round_up(Dim count, Dim unit) { return ceil_div(count, unit) * unit; }
 Dim trunc_div(Dim a, Dim b);
 /// The remainder of `floor_div`, with the sign of `b`. It is 0 when `b` is 0.
 Dim floor_mod(Dim a, Dim b);

@@ -1,6 +1,7 @@
 // Runs a shape program line by line, and writes it out as text.
 #include <cstring>
 
+#include "core/bytes.hpp"
 #include "core/text.hpp"
 #include "shape/node.hpp"
 #include "shape/program.hpp"
@@ -11,32 +12,24 @@ namespace {
 using Operation = ShapeProgram::Operation;
 using Line = ShapeProgram::Line;
 
-template <typename T>
-std::int64_t load(const void* data, std::int64_t index) {
-  T value;
-  std::memcpy(&value, static_cast<const std::byte*>(data) + index * static_cast<std::int64_t>(sizeof value),
-              sizeof value);
-  return value;
-}
-
 std::int64_t element(const void* data, std::int64_t index, DType dtype) {
   switch (dtype) {
     case DType::boolean:
-      return load<std::uint8_t>(data, index) != 0 ? 1 : 0;
+      return load_at<std::uint8_t>(data, index) != 0 ? 1 : 0;
     case DType::int8:
-      return load<std::int8_t>(data, index);
+      return load_at<std::int8_t>(data, index);
     case DType::int16:
-      return load<std::int16_t>(data, index);
+      return load_at<std::int16_t>(data, index);
     case DType::int32:
-      return load<std::int32_t>(data, index);
+      return load_at<std::int32_t>(data, index);
     case DType::uint8:
-      return load<std::uint8_t>(data, index);
+      return load_at<std::uint8_t>(data, index);
     case DType::uint16:
-      return load<std::uint16_t>(data, index);
+      return load_at<std::uint16_t>(data, index);
     case DType::uint32:
-      return load<std::uint32_t>(data, index);
+      return load_at<std::uint32_t>(data, index);
     default:
-      return load<std::int64_t>(data, index);
+      return load_at<std::int64_t>(data, index);
   }
 }
 

@@ -5,7 +5,7 @@
 
 #include "bytecode/disassemble.hpp"
 #include "compiler/explain/origins.hpp"
-#include "compiler/graph/builder.hpp"
+#include "compiler/graph/graph.hpp"
 #include "core/text.hpp"
 
 namespace shapevm::compiler {
@@ -62,7 +62,7 @@ void find_clashes(const vm::Executable& executable, const Incident& incident, st
     return pool.symbol("", is_element ? Range() : Range{0}, value);
   };
   const vm::Instruction& instruction = instruction_of(executable, incident);
-  const std::unique_ptr<Graph> graph = Graph::create(pool, {.speculate = false, .learn = false});
+  Graph graph(pool, {.speculate = false, .learn = false});
 
   std::vector<Dims> elements(incident.operands.size());
   ops::Values args;
@@ -86,12 +86,12 @@ void find_clashes(const vm::Executable& executable, const Incident& incident, st
     // A rule may need the contents of a constant, such as the scales of a resize.
     const bool is_constant = i < instruction.args.size() && instruction.args[i].kind == vm::Operand::Kind::constant;
     const bool is_scalar_constant = is_constant && !operand->values && shape.empty();
-    args.back() = is_scalar_constant ? graph->constant(executable.constants[instruction.args[i].index])
-                                     : graph->input(operand->dtype, std::move(shape), std::move(element));
+    args.back() = is_scalar_constant ? graph.constant(executable.constants[instruction.args[i].index])
+                                     : graph.input(operand->dtype, std::move(shape), std::move(element));
   }
 
   try {
-    graph->apply(executable, instruction, incident.stack.back().pc, args);
+    graph.apply(executable, instruction, incident.stack.back().pc, args);
   } catch (const Undecided&) {
   } catch (const CheckFailed& check) {
     std::vector<bool> is_shown(places.size());

@@ -1,27 +1,20 @@
 // The graph's checks, and the assumptions that make a variant.
 #include <algorithm>
 
-#include "compiler/graph/builder.hpp"
+#include "compiler/graph/graph.hpp"
 #include "shape/node.hpp"
 
 namespace shapevm::compiler {
 
-std::unique_ptr<Graph> Graph::create(DimPool& pool, GraphOptions options) {
-  return std::make_unique<GraphBuilder>(pool, options);
-}
-
-void GraphBuilder::record(Dim condition, bool is_assumption) {
+void Graph::record(Dim condition, bool is_assumption) {
   if (condition.is_constant()) return;
   checks_.push_back({condition, pc_, is_assumption});
   if (options_.learn) pool_.learn(condition);
 }
 
-std::optional<std::int64_t> GraphBuilder::evaluate(Dim dim) {
-  return dim.is_constant() ? dim.value() : pool_.sample(dim);
-}
+std::optional<std::int64_t> Graph::evaluate(Dim dim) { return dim.is_constant() ? dim.value() : pool_.sample(dim); }
 
-void GraphBuilder::require(Dim condition, std::string_view message, const Dims& shown,
-                           std::optional<std::int64_t> axis) {
+void Graph::require(Dim condition, std::string_view message, const Dims& shown, std::optional<std::int64_t> axis) {
   condition = pool_.simplify(condition);
   const std::optional<std::int64_t> holds = evaluate(condition);
   // With no value, an expression has either overflowed or met a symbol that has no sample.
@@ -44,7 +37,7 @@ void GraphBuilder::require(Dim condition, std::string_view message, const Dims& 
   throw failure;
 }
 
-bool GraphBuilder::expect(Dim condition) {
+bool Graph::expect(Dim condition) {
   condition = pool_.simplify(condition);
   const std::optional<std::int64_t> holds = evaluate(condition);
   if (holds ? *holds == 0 : options_.sampled || condition == overflowed()) return false;
@@ -52,7 +45,7 @@ bool GraphBuilder::expect(Dim condition) {
   return true;
 }
 
-bool GraphBuilder::decide(Dim condition, bool usual) {
+bool Graph::decide(Dim condition, bool usual) {
   condition = pool_.simplify(condition);
   const std::optional<std::int64_t> holds = evaluate(condition);
   if (!holds && options_.sampled) require(computable(condition), "a size overflows int64", {condition});
@@ -62,7 +55,7 @@ bool GraphBuilder::decide(Dim condition, bool usual) {
   return outcome;
 }
 
-Dim GraphBuilder::choose(Dim condition, bool usual, Dim then, Dim otherwise) {
+Dim Graph::choose(Dim condition, bool usual, Dim then, Dim otherwise) {
   const Dim general = pool_.simplify(select(condition, then, otherwise));
   then = pool_.simplify(then);
   otherwise = pool_.simplify(otherwise);
@@ -70,7 +63,7 @@ Dim GraphBuilder::choose(Dim condition, bool usual, Dim then, Dim otherwise) {
   return pool_.simplify(decide(condition, usual) ? then : otherwise);
 }
 
-std::int64_t GraphBuilder::fixed(Dim dim) {
+std::int64_t Graph::fixed(Dim dim) {
   dim = pool_.simplify(dim);
   const std::optional<std::int64_t> value = evaluate(dim);
   if (!value) {
@@ -81,7 +74,7 @@ std::int64_t GraphBuilder::fixed(Dim dim) {
   return *value;
 }
 
-Dim GraphBuilder::broadcast_sizes(Dim a, Dim b, std::int64_t axis) {
+Dim Graph::broadcast_sizes(Dim a, Dim b, std::int64_t axis) {
   a = pool_.simplify(a);
   b = pool_.simplify(b);
   if (a == b || b == 1) return a;
@@ -95,7 +88,7 @@ Dim GraphBuilder::broadcast_sizes(Dim a, Dim b, std::int64_t axis) {
   return pool_.simplify(broadcast(a, b));
 }
 
-Dims GraphBuilder::broadcast_shapes(const Dims& a, const Dims& b) {
+Dims Graph::broadcast_shapes(const Dims& a, const Dims& b) {
   Dims shape(std::max(a.size(), b.size()));
   for (std::size_t back = 1; back <= shape.size(); ++back) {
     const auto size = [back](const Dims& dims) { return back <= dims.size() ? dims[dims.size() - back] : Dim(1); };

@@ -3,12 +3,15 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <deque>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
+#include "compiler/graph/constant_store.hpp"
+#include "compiler/graph/node.hpp"
 #include "vm/executable.hpp"
 
 namespace shapevm::compiler {
@@ -44,25 +47,125 @@ struct GraphOptions {
   bool sampled = false;
 };
 
-class Graph : public ops::Builder {
+/// The values that a bool or integer dtype can hold, as far as int64 can.
+Range value_range(DType dtype);
+
+/// Its methods are spread over the files of this folder by topic.
+class Graph final : public ops::Builder {
  public:
+  using Value = ops::Value;
+  using Values = ops::Values;
+
   /// Integer and bool tensors of a constant shape with at most this many elements can have known values.
   static constexpr std::int64_t max_tracked = 64;
 
-  static std::unique_ptr<Graph> create(DimPool& pool, GraphOptions options);
-  virtual ~Graph() = default;
+  /// With a store, the small constants that the graph makes live there.
+  Graph(DimPool& pool, GraphOptions options, ConstantStore* store = nullptr)
+      : pool_(pool), options_(options), store_(store) {}
 
-  /// A tensor from outside. `element(i)` gives the symbol for its element i, and is called only when that is needed.
-  /// Leave it empty if the contents cannot be read.
-  virtual ops::Value input(DType dtype, Dims shape, std::function<Dim(std::int64_t)> element = {}) = 0;
-
+  // instructions.cpp
   /// Applies an instruction that `starts_region`. `args` matches its operands and, for `kernel`, goes on with the
   /// present values of its outs. For `enter`, a sequence is null. If it throws, `checks` is as it was before.
-  virtual ops::Values apply(const vm::Executable& executable, const vm::Instruction& instruction, std::uint32_t pc,
-                            ops::Values args) = 0;
+  Values apply(const vm::Executable& executable, const vm::Instruction& instruction, std::uint32_t pc, Values args);
 
+  // checks.cpp
   /// Those not proved, in order.
-  virtual const std::vector<Check>& checks() const = 0;
+  const std::vector<Check>& checks() const { return checks_; }
+  void require(Dim condition, std::string_view message, const Dims& shown = {},
+               std::optional<std::int64_t> axis = std::nullopt) override;
+  bool decide(Dim condition, bool usual) override;
+  Dim choose(Dim condition, bool usual, Dim then, Dim otherwise) override;
+  std::int64_t fixed(Dim dim) override;
+  Dims broadcast_shapes(const Dims& a, const Dims& b) override;
+  /// Assumes `condition` unless it is known to be false here. Returns whether it did.
+  bool expect(Dim condition);
+
+  // values.cpp
+  Dims values(Value x) override;
+  std::optional<Dims> known_values(Value x) override;
+  std::optional<double> known_scalar(Value x) override;
+  Value from_dims(const Dims& elements, const Dims& shape, DType dtype = DType::int64) override;
+  Value constant(const Tensor& tensor) override;
+  Value scalar(double value, DType dtype) override;
+  /// The elements of `x`, if it has a constant shape of at most `limit` and the shape function can have them.
+  std::optional<Dims> readable_values(Value x, std::int64_t limit);
+
+  // views.cpp
+  Value view(Value x, const std::vector<ops::ViewAxis>& axes, const Dims& start = {}) override;
+  Value reshape(Value x, const Dims& shape) override;
+  Value dense(Value x) override;
+  Value broadcast_to(Value x, const Dims& shape) override;
+  /// `x` in dense storage of its own.
+  Value copy(Value x);
+  /// `x` with its sizes rewritten by what has been learned since it was made.
+  Value refreshed(Value x);
+
+  // nodes.cpp
+  /// A tensor from outside. `element(i)` gives the symbol for its element i, and is called only when that is needed.
+  /// Leave it empty if the contents cannot be read.
+  Value input(DType dtype, Dims shape, std::function<Dim(std::int64_t)> element = {});
+  Value map(Primitive primitive, const Values& args) override;
+  Value cast(Value x, DType dtype) override;
+  Value reduce_rows(Primitive primitive, Value x) override;
+  Value assemble(const Dims& shape, const std::vector<ops::Block>& blocks) override;
+  Values kernel(ops::KernelCall call) override;
+
+  /// Kernels that run even if nothing reads their results.
+  const std::vector<const Node*>& fallible() const { return fallible_; }
+
+ private:
+  // instructions.cpp
+  Values run_instruction(const vm::Executable& executable, const vm::Instruction& instruction, Values args);
+  Values run_operator(const vm::Instruction& instruction, const Values& args);
+  void check_entry(const bytecode::Function& function, const Values& args);
+  void check_result(Value result, const Values& args);
+  Value folded(Value x);
+
+  // checks.cpp
+  void record(Dim condition, bool is_assumption);
+  std::optional<std::int64_t> evaluate(Dim dim);
+  Dim broadcast_sizes(Dim a, Dim b, std::int64_t axis);
+
+  // values.cpp
+  Value tracked_map(Primitive primitive, DType dtype, const Values& args);
+  Value tracked_reduce(Primitive primitive, Value x, const Dims& shape);
+  Value tracked_assemble(const Dims& shape, const std::vector<ops::Block>& blocks);
+  /// Whether `condition` is neither decided here nor going to be tested by a shape function.
+  bool is_unverified(Dim condition);
+  /// Null unless every element is expected to fit `dtype`, so that the kernel would not have wrapped.
+  Value if_fitting(const Dims& elements, const Dims& shape, DType dtype);
+
+  // views.cpp
+  Value with_step(Value x, ViewStep step, Layout layout);
+  /// `x` repeated to a shape that `broadcast_shapes` gave for it.
+  Value expand(Value x, const Dims& shape);
+
+  // nodes.cpp
+  Node& add_node(Node::Kind kind, DType dtype, Dims shape, const Values& args = {});
+  Value whole(const Node& node);
+  Value add_map(Primitive primitive, DType dtype, const Values& args);
+  Values add_call(ops::KernelCall call);
+
+  // matmul.cpp
+  Value matmul(ops::KernelCall call);
+  Value without_scale(Value x, double& scale);
+  bool share_repeated_batches(Value& a, Value& b);
+
+  DimPool& pool_;
+  const GraphOptions options_;
+  ConstantStore* const store_;
+
+  std::uint32_t pc_ = 0;
+  ErrorCode error_code_ = ErrorCode::shape;
+  bool in_custom_operator_ = false;
+  std::vector<Check> checks_;
+
+  std::deque<Node> nodes_;
+  std::deque<Edge> edges_;
+  std::deque<ViewStep> steps_;
+  std::vector<const Node*> fallible_;
+  /// Constants and tracked tensors by their contents, so that work on equal ones is merged.
+  std::unordered_map<std::string, Value> interned_;
 };
 
 }  // namespace shapevm::compiler

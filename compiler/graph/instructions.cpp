@@ -1,7 +1,7 @@
 // Applies whole instructions to the graph: operators, the three steps written out, and a function's entry checks.
 #include <algorithm>
 
-#include "compiler/graph/builder.hpp"
+#include "compiler/graph/graph.hpp"
 #include "compiler/lower/fold.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
@@ -26,7 +26,7 @@ std::string literally(const std::string& text) {
 
 }  // namespace
 
-void GraphBuilder::check_entry(const bytecode::Function& function, const Values& args) {
+void Graph::check_entry(const bytecode::Function& function, const Values& args) {
   struct Binding {
     Dim size;
     std::string place;
@@ -79,7 +79,7 @@ void GraphBuilder::check_entry(const bytecode::Function& function, const Values&
   }
 }
 
-void GraphBuilder::check_result(Value result, const Values& args) {
+void Graph::check_result(Value result, const Values& args) {
   if (rank_of(result) > limits::rank) {
     throw CheckFailed{ErrorCode::limit, cat({"rank ", rank_of(result), " is above the limit of ", limits::rank})};
   }
@@ -101,7 +101,7 @@ void GraphBuilder::check_result(Value result, const Values& args) {
   require(fits, cat({"the size of ", result->dtype, "[", join(holes), "] overflows int64"}), result->shape);
 }
 
-Value GraphBuilder::folded(Value x) {
+Value Graph::folded(Value x) {
   const Node& node = *edge_of(x)->node;
   if (!node.foldable || node.kind == Node::Kind::constant || node.fold_cost > cheap_fold) return x;
   const Tensor tensor = fold_node(pool_, node);
@@ -111,7 +111,7 @@ Value GraphBuilder::folded(Value x) {
   return edge.view == nullptr ? constant(tensor) : &edge;
 }
 
-Values GraphBuilder::run_operator(const vm::Instruction& instruction, const Values& args) {
+Values Graph::run_operator(const vm::Instruction& instruction, const Values& args) {
   Values results = instruction.op->define(*this, {args, instruction.attrs, instruction.outs.size()});
   const auto made = static_cast<std::int64_t>(results.size());
   const auto wanted = static_cast<std::int64_t>(instruction.outs.size());
@@ -124,8 +124,7 @@ Values GraphBuilder::run_operator(const vm::Instruction& instruction, const Valu
   return results;
 }
 
-Values GraphBuilder::run_instruction(const vm::Executable& executable, const vm::Instruction& instruction,
-                                     Values args) {
+Values Graph::run_instruction(const vm::Executable& executable, const vm::Instruction& instruction, Values args) {
   switch (instruction.opcode) {
     case vm::Opcode::enter:
       check_entry(executable.source.functions[instruction.target], args);
@@ -169,8 +168,8 @@ Values GraphBuilder::run_instruction(const vm::Executable& executable, const vm:
   }
 }
 
-Values GraphBuilder::apply(const vm::Executable& executable, const vm::Instruction& instruction, std::uint32_t pc,
-                           Values args) {
+Values Graph::apply(const vm::Executable& executable, const vm::Instruction& instruction, std::uint32_t pc,
+                    Values args) {
   pc_ = pc;
   const bool is_entry = instruction.opcode == vm::Opcode::enter && pc == 0;
   error_code_ = is_entry ? ErrorCode::invalid_input : ErrorCode::shape;

@@ -2,7 +2,7 @@
 // repeat shared heads, which would each copy the whole cache.
 #include <algorithm>
 
-#include "compiler/graph/builder.hpp"
+#include "compiler/graph/graph.hpp"
 #include "compiler/lower/planning.hpp"
 
 namespace shapevm::compiler {
@@ -16,7 +16,7 @@ constexpr int deepest_view = 8;
 
 }  // namespace
 
-Value GraphBuilder::without_scale(Value x, double& scale) {
+Value Graph::without_scale(Value x, double& scale) {
   const Edge* edge = edge_of(x);
   if (edge->node->kind != Node::Kind::map || edge->node->primitive != Primitive::mul) return x;
   if (edge->view != nullptr && edge->view->depth > deepest_view) return x;
@@ -34,7 +34,7 @@ Value GraphBuilder::without_scale(Value x, double& scale) {
 }
 
 /// If `b` reads a copy that was made only to merge batch axes, splits the batch axes of both operands to match.
-bool GraphBuilder::share_repeated_batches(Value& a, Value& b) {
+bool Graph::share_repeated_batches(Value& a, Value& b) {
   const Node& node = *edge_of(b)->node;
   if (node.kind != Node::Kind::copy) return false;
   const Layout stored = simplified(pool_, Layout::dense(node.shape));
@@ -73,7 +73,7 @@ bool GraphBuilder::share_repeated_batches(Value& a, Value& b) {
   return true;
 }
 
-Value GraphBuilder::matmul(ops::KernelCall call) {
+Value Graph::matmul(ops::KernelCall call) {
   Value& a = call.inputs[0];
   Value& b = call.inputs[1];
   if (edge_of(a)->node->foldable || edge_of(b)->node->foldable) return add_call(std::move(call))[0];

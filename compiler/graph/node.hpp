@@ -55,7 +55,7 @@ struct Node {
   Tensor tensor;
   std::vector<Dims> starts;
 
-  std::function<ops::KernelPlan(const ops::KernelSite&)> plan;
+  std::function<ops::KernelPlan(const ops::KernelRequest&)> plan;
   ops::KernelCall::Role role = ops::KernelCall::Role::plain;
   std::vector<const Node*> results;
   const Node* producer = nullptr;

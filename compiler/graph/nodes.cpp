@@ -1,7 +1,7 @@
 // The primitives that compute: each adds a node, unless the shape function can do its work.
 #include <algorithm>
 
-#include "compiler/graph/builder.hpp"
+#include "compiler/graph/graph.hpp"
 
 namespace shapevm::compiler {
 namespace {
@@ -41,7 +41,7 @@ void weigh_folding(Node& node, const std::vector<const Edge*>& args) {
 
 }  // namespace
 
-Node& GraphBuilder::add_node(Node::Kind kind, DType dtype, Dims shape, const Values& args) {
+Node& Graph::add_node(Node::Kind kind, DType dtype, Dims shape, const Values& args) {
   Node& node = nodes_.emplace_back();
   node.kind = kind;
   node.dtype = dtype;
@@ -53,7 +53,7 @@ Node& GraphBuilder::add_node(Node::Kind kind, DType dtype, Dims shape, const Val
   return node;
 }
 
-Value GraphBuilder::whole(const Node& node) {
+Value Graph::whole(const Node& node) {
   // Working out strides is most of the cost of a node, and an argument often has the same ones.
   for (const Edge* arg : node.args) {
     if (arg->view == nullptr && arg->shape == node.shape) {
@@ -63,20 +63,20 @@ Value GraphBuilder::whole(const Node& node) {
   return &edges_.emplace_back(Edge{{node.dtype, node.shape}, &node, nullptr, Layout::dense(node.shape)});
 }
 
-Value GraphBuilder::input(DType dtype, Dims shape, std::function<Dim(std::int64_t)> element) {
+Value Graph::input(DType dtype, Dims shape, std::function<Dim(std::int64_t)> element) {
   Node& node = add_node(Node::Kind::input, dtype, std::move(shape));
   node.element = std::move(element);
   return whole(node);
 }
 
-Value GraphBuilder::add_map(Primitive primitive, DType dtype, const Values& args) {
+Value Graph::add_map(Primitive primitive, DType dtype, const Values& args) {
   if (const Value tracked = tracked_map(primitive, dtype, args)) return tracked;
   Node& node = add_node(Node::Kind::map, dtype, args[0]->shape, args);
   node.primitive = primitive;
   return whole(node);
 }
 
-Value GraphBuilder::map(Primitive primitive, const Values& args) {
+Value Graph::map(Primitive primitive, const Values& args) {
   Dims shape = args[0]->shape;
   for (std::size_t i = 1; i < args.size(); ++i) shape = broadcast_shapes(shape, args[i]->shape);
   Values expanded;
@@ -84,11 +84,11 @@ Value GraphBuilder::map(Primitive primitive, const Values& args) {
   return add_map(primitive, gives_bool(primitive) ? DType::boolean : args.back()->dtype, expanded);
 }
 
-Value GraphBuilder::cast(Value x, DType dtype) {
+Value Graph::cast(Value x, DType dtype) {
   return x->dtype == dtype ? x : add_map(Primitive::cast, dtype, {refreshed(x)});
 }
 
-Value GraphBuilder::reduce_rows(Primitive primitive, Value x) {
+Value Graph::reduce_rows(Primitive primitive, Value x) {
   x = refreshed(x);
   if (x->shape.empty() || x->shape.back() == 1) return x;
   Dims shape = x->shape;
@@ -99,7 +99,7 @@ Value GraphBuilder::reduce_rows(Primitive primitive, Value x) {
   return whole(node);
 }
 
-Value GraphBuilder::assemble(const Dims& shape, const std::vector<ops::Block>& blocks) {
+Value Graph::assemble(const Dims& shape, const std::vector<ops::Block>& blocks) {
   const Dims sizes = simplified(pool_, shape);
   if (const Value tracked = tracked_assemble(sizes, blocks)) return tracked;
   Values args;
@@ -113,7 +113,7 @@ Value GraphBuilder::assemble(const Dims& shape, const std::vector<ops::Block>& b
   return whole(node);
 }
 
-Values GraphBuilder::add_call(ops::KernelCall call) {
+Values Graph::add_call(ops::KernelCall call) {
   Node& node = add_node(Node::Kind::call, DType::boolean, {}, call.inputs);
   node.foldable = node.foldable && !in_custom_operator_;
   node.plan = std::move(call.plan);
@@ -136,7 +136,7 @@ Values GraphBuilder::add_call(ops::KernelCall call) {
   return values;
 }
 
-Values GraphBuilder::kernel(ops::KernelCall call) {
+Values Graph::kernel(ops::KernelCall call) {
   if (call.role == ops::KernelCall::Role::matmul && options_.speculate) return {matmul(std::move(call))};
   return add_call(std::move(call));
 }

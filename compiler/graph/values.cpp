@@ -3,7 +3,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "compiler/graph/builder.hpp"
+#include "compiler/graph/graph.hpp"
+#include "core/bytes.hpp"
 #include "core/elements.hpp"
 #include "core/half.hpp"
 
@@ -25,25 +26,18 @@ bool is_trackable(DType dtype) { return !is_float(dtype) && dtype != DType::uint
 /// Arithmetic on sizes goes little below zero, where arithmetic on a signed input's value may go anywhere.
 bool is_like_size(Dim dim) { return range_of(dim).lowest > -(std::int64_t{1} << 30); }
 
-template <typename T>
-T element_at(const Tensor& tensor, std::int64_t position) {
-  T value;
-  std::memcpy(&value, static_cast<const char*>(tensor.data()) + position * sizeof(T), sizeof(T));
-  return value;
-}
-
 double real_at(const Tensor& tensor, std::int64_t position) {
   switch (tensor.dtype()) {
     case DType::float16:
-      return from_float16(element_at<std::uint16_t>(tensor, position));
+      return from_float16(load_at<std::uint16_t>(tensor.data(), position));
     case DType::bfloat16:
-      return from_bfloat16(element_at<std::uint16_t>(tensor, position));
+      return from_bfloat16(load_at<std::uint16_t>(tensor.data(), position));
     case DType::float32:
-      return element_at<float>(tensor, position);
+      return load_at<float>(tensor.data(), position);
     case DType::float64:
-      return element_at<double>(tensor, position);
+      return load_at<double>(tensor.data(), position);
     case DType::uint64:
-      return static_cast<double>(element_at<std::uint64_t>(tensor, position));
+      return static_cast<double>(load_at<std::uint64_t>(tensor.data(), position));
     default:
       return static_cast<double>(integer_at(tensor, position));
   }
@@ -128,7 +122,7 @@ Range value_range(DType dtype) {
   return is_unsigned(dtype) ? Range{0, count - 1} : Range{-count / 2, count / 2 - 1};
 }
 
-std::optional<Dims> GraphBuilder::readable_values(Value x, std::int64_t limit) {
+std::optional<Dims> Graph::readable_values(Value x, std::int64_t limit) {
   const Node& node = *edge_of(x)->node;
   if (!is_trackable(x->dtype)) return std::nullopt;
   if (!node.tensor && node.values.empty() && !node.element) {
@@ -148,13 +142,13 @@ std::optional<Dims> GraphBuilder::readable_values(Value x, std::int64_t limit) {
   return elements;
 }
 
-std::optional<Dims> GraphBuilder::known_values(Value x) {
+std::optional<Dims> Graph::known_values(Value x) {
   if (!options_.track_values) return std::nullopt;
   if (edge_of(x)->node->kind != Node::Kind::input) return readable_values(x, max_tracked);
   return readable_values(x, x->dtype == DType::int64 ? longest_tracked_input : 1);
 }
 
-Dims GraphBuilder::values(Value x) {
+Dims Graph::values(Value x) {
   const Node& node = *edge_of(x)->node;
   // A region that starts here has such an operand as an input or a constant, and can read it.
   const bool is_plain = (node.element || node.tensor) && edge_of(x)->view == nullptr;
@@ -172,7 +166,7 @@ Dims GraphBuilder::values(Value x) {
   return std::move(*elements);
 }
 
-std::optional<double> GraphBuilder::known_scalar(Value x) {
+std::optional<double> Graph::known_scalar(Value x) {
   const Layout& layout = edge_of(refreshed(x))->layout;
   const Tensor& tensor = edge_of(x)->node->tensor;
   const bool repeated = std::all_of(layout.strides.begin(), layout.strides.end(), [](Dim step) { return step == 0; });
@@ -181,7 +175,7 @@ std::optional<double> GraphBuilder::known_scalar(Value x) {
   return position >= 0 && position < tensor.size() ? std::optional(real_at(tensor, position)) : std::nullopt;
 }
 
-Value GraphBuilder::constant(const Tensor& tensor) {
+Value Graph::constant(const Tensor& tensor) {
   const Dims shape(tensor.shape().begin(), tensor.shape().end());
   const bool small = tensor.bytes() <= small_constant;
   Key key{"constant"};
@@ -202,7 +196,7 @@ Value GraphBuilder::constant(const Tensor& tensor) {
   return value;
 }
 
-Value GraphBuilder::scalar(double value, DType dtype) {
+Value Graph::scalar(double value, DType dtype) {
   std::uint64_t bits = 0;
   if (dtype == DType::float64) {
     bits = std::bit_cast<std::uint64_t>(value);
@@ -224,7 +218,7 @@ Value GraphBuilder::scalar(double value, DType dtype) {
   return constant(Tensor::copy_of(dtype, {}, &bits));
 }
 
-Value GraphBuilder::from_dims(const Dims& elements, const Dims& shape, DType dtype) {
+Value Graph::from_dims(const Dims& elements, const Dims& shape, DType dtype) {
   if (!is_trackable(dtype)) return cast(from_dims(elements, shape), dtype);
   const Dims values = simplified(pool_, elements);
   const Dims sizes = simplified(pool_, shape);
@@ -248,9 +242,9 @@ Value GraphBuilder::from_dims(const Dims& elements, const Dims& shape, DType dty
   return value;
 }
 
-bool GraphBuilder::is_unverified(Dim condition) { return !options_.speculate && !evaluate(condition); }
+bool Graph::is_unverified(Dim condition) { return !options_.speculate && !evaluate(condition); }
 
-Value GraphBuilder::if_fitting(const Dims& elements, const Dims& shape, DType dtype) {
+Value Graph::if_fitting(const Dims& elements, const Dims& shape, DType dtype) {
   const auto [lowest, highest] = value_range(dtype);
   for (const Dim element : elements) {
     if (!expect(computable(element))) return nullptr;
@@ -261,7 +255,7 @@ Value GraphBuilder::if_fitting(const Dims& elements, const Dims& shape, DType dt
   return from_dims(elements, shape, dtype);
 }
 
-Value GraphBuilder::tracked_map(Primitive primitive, DType dtype, const Values& args) {
+Value Graph::tracked_map(Primitive primitive, DType dtype, const Values& args) {
   if (!is_trackable(dtype) || !all_constant(args[0]->shape)) return nullptr;
   std::vector<Dims> operands;
   for (const Value arg : args) {
@@ -286,7 +280,7 @@ Value GraphBuilder::tracked_map(Primitive primitive, DType dtype, const Values& 
   return if_fitting(elements, args[0]->shape, dtype);
 }
 
-Value GraphBuilder::tracked_reduce(Primitive primitive, Value x, const Dims& shape) {
+Value Graph::tracked_reduce(Primitive primitive, Value x, const Dims& shape) {
   const std::optional<Dims> operand = known_values(x);
   if (!operand || operand->empty()) return nullptr;
   const auto length = static_cast<std::size_t>(x->shape.back().value());
@@ -301,7 +295,7 @@ Value GraphBuilder::tracked_reduce(Primitive primitive, Value x, const Dims& sha
   return if_fitting(elements, shape, x->dtype);
 }
 
-Value GraphBuilder::tracked_assemble(const Dims& shape, const std::vector<ops::Block>& blocks) {
+Value Graph::tracked_assemble(const Dims& shape, const std::vector<ops::Block>& blocks) {
   const Layout stored = Layout::dense(shape);
   const auto all = is_trackable(blocks[0].value->dtype) ? positions_of(stored, max_tracked) : std::nullopt;
   if (!all) return nullptr;

@@ -1,12 +1,12 @@
 // Views: they change an edge's layout, and add a node only where strides cannot express a reshape.
-#include "compiler/graph/builder.hpp"
+#include "compiler/graph/graph.hpp"
 
 namespace shapevm::compiler {
 
 using ops::rank_of;
 using ops::Value;
 
-Value GraphBuilder::refreshed(Value x) {
+Value Graph::refreshed(Value x) {
   if (x == nullptr) return x;
   const Edge* edge = edge_of(x);
   const auto current = [&](const Dims& dims) {
@@ -23,7 +23,7 @@ Value GraphBuilder::refreshed(Value x) {
   return &fresh;
 }
 
-Value GraphBuilder::with_step(Value x, ViewStep step, Layout layout) {
+Value Graph::with_step(Value x, ViewStep step, Layout layout) {
   const Edge* edge = edge_of(x);
   if (layout.shape == edge->shape && layout.walks_like(edge->layout)) return x;
   step.previous = edge->view;
@@ -37,14 +37,14 @@ Value GraphBuilder::with_step(Value x, ViewStep step, Layout layout) {
   return &edges_.emplace_back(Edge{{x->dtype, layout.shape}, edge->node, last, std::move(layout)});
 }
 
-Value GraphBuilder::view(Value x, const std::vector<ops::ViewAxis>& axes, const Dims& start) {
+Value Graph::view(Value x, const std::vector<ops::ViewAxis>& axes, const Dims& start) {
   x = refreshed(x);
   ViewStep step{nullptr, 1, false, {}, axes, start};
   Layout layout = *viewed(pool_, edge_of(x)->layout, step);
   return with_step(x, std::move(step), std::move(layout));
 }
 
-Value GraphBuilder::reshape(Value x, const Dims& shape) {
+Value Graph::reshape(Value x, const Dims& shape) {
   x = refreshed(x);
   std::optional<Layout> layout = reshaped(pool_, edge_of(x)->layout, shape);
   if (!layout) {
@@ -54,17 +54,17 @@ Value GraphBuilder::reshape(Value x, const Dims& shape) {
   return with_step(x, {nullptr, 1, true, shape, {}, {}}, std::move(*layout));
 }
 
-Value GraphBuilder::copy(Value x) {
+Value Graph::copy(Value x) {
   if (const std::optional<Dims> elements = known_values(x)) return from_dims(*elements, x->shape, x->dtype);
   return whole(add_node(Node::Kind::copy, x->dtype, x->shape, {x}));
 }
 
-Value GraphBuilder::dense(Value x) {
+Value Graph::dense(Value x) {
   x = refreshed(x);
   return is_dense(pool_, edge_of(x)->layout) ? x : copy(x);
 }
 
-Value GraphBuilder::broadcast_to(Value x, const Dims& shape) {
+Value Graph::broadcast_to(Value x, const Dims& shape) {
   const auto rank = static_cast<int>(shape.size());
   require(rank_of(x) <= rank ? 1 : 0, "cannot broadcast a tensor of rank {} to rank {}", {rank_of(x), rank});
   for (int back = 1; back <= rank_of(x); ++back) {
@@ -78,7 +78,7 @@ Value GraphBuilder::broadcast_to(Value x, const Dims& shape) {
   return expand(x, shape);
 }
 
-Value GraphBuilder::expand(Value x, const Dims& shape) {
+Value Graph::expand(Value x, const Dims& shape) {
   if (x->shape == shape) return x;
   const int added = static_cast<int>(shape.size()) - rank_of(x);
   std::vector<ops::ViewAxis> axes;

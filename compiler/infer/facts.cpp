@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "compiler/graph/builder.hpp"
+#include "compiler/graph/graph.hpp"
 #include "core/elements.hpp"
 #include "core/text.hpp"
 
@@ -31,7 +31,7 @@ std::string positional_name(const vm::Executable& executable, const SymbolOrigin
 FactStore::FactStore(const vm::Executable& executable, DimPool& pool)
     : executable_(executable),
       pool_(pool),
-      graph_(Graph::create(pool, {.speculate = false, .learn = false})),
+      graph_(pool, {.speculate = false, .learn = false}),
       constants_(executable.constants.size()) {}
 
 Dim FactStore::symbol(std::string name, Range range, const SymbolOrigin& origin, std::optional<std::int64_t> sample) {
@@ -50,7 +50,7 @@ const Fact* FactStore::tensor(ops::Value value, LoopId loop) {
 
 ops::Value FactStore::with_element_symbols(DType dtype, Dims shape, const SymbolOrigin& origin,
                                            const Tensor& contents) {
-  if (!has_readable_elements(dtype)) return graph_->input(dtype, std::move(shape));
+  if (!has_readable_elements(dtype)) return graph_.input(dtype, std::move(shape));
   const bool is_scalar = shape.empty();
   auto element = [=, this, made = std::map<std::int64_t, Dim>()](std::int64_t position) mutable {
     const auto [entry, is_new] = made.try_emplace(position);
@@ -63,7 +63,7 @@ ops::Value FactStore::with_element_symbols(DType dtype, Dims shape, const Symbol
     return entry->second = symbol(is_scalar ? name : positional_name(executable_, own), value_range(dtype), own,
                                   is_sampled ? std::optional(integer_at(contents, position)) : std::nullopt);
   };
-  return graph_->input(dtype, std::move(shape), std::move(element));
+  return graph_.input(dtype, std::move(shape), std::move(element));
 }
 
 Facts FactStore::declared_inputs(std::uint32_t function, bool trusts_hints) {
@@ -96,7 +96,7 @@ Facts FactStore::declared_inputs(std::uint32_t function, bool trusts_hints) {
 
 const Fact* FactStore::given_input(std::uint32_t function, std::uint32_t input, const InputSketch& sketch) {
   const bool is_small = sketch.value && !sketch.value.is_sequence() && sketch.value.size() <= largest_given_contents;
-  return is_small ? tensor(graph_->constant(sketch.value)) : traced_input(function, input, sketch, false);
+  return is_small ? tensor(graph_.constant(sketch.value)) : traced_input(function, input, sketch, false);
 }
 
 const Fact* FactStore::traced_input(std::uint32_t function, std::uint32_t input, const InputSketch& sketch,
@@ -121,7 +121,7 @@ const Fact* FactStore::traced_input(std::uint32_t function, std::uint32_t input,
 }
 
 const Fact* FactStore::constant(std::uint32_t index) {
-  if (constants_[index] == nullptr) constants_[index] = tensor(graph_->constant(executable_.constants[index]));
+  if (constants_[index] == nullptr) constants_[index] = tensor(graph_.constant(executable_.constants[index]));
   return constants_[index];
 }
 

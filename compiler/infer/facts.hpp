@@ -69,7 +69,7 @@ class FactStore {
 
   const vm::Executable& executable() const { return executable_; }
   DimPool& pool() { return pool_; }
-  Graph& graph() { return *graph_; }
+  Graph& graph() { return graph_; }
   /// By symbol number.
   const std::vector<SymbolOrigin>& origins() const { return origins_; }
 
@@ -108,7 +108,7 @@ class FactStore {
 
   const vm::Executable& executable_;
   DimPool& pool_;
-  std::unique_ptr<Graph> graph_;
+  Graph graph_;
   std::deque<Fact> facts_;
   Facts constants_;
   std::vector<SymbolOrigin> origins_;

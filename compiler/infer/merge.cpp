@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "compiler/graph/builder.hpp"
+#include "compiler/graph/graph.hpp"
 #include "compiler/infer/facts.hpp"
 #include "shape/node.hpp"
 
@@ -63,7 +63,7 @@ const Fact* FactStore::first_at_loop(const Fact& arriving, Meeting& meeting) {
   const auto is_kept = [&](Dim dim) { return is_invariant(dim, meeting); };
   const Node& node = *edge_of(arriving.value)->node;
   if (!node.element) {
-    const std::optional<Dims> values = graph_->known_values(arriving.value);
+    const std::optional<Dims> values = graph_.known_values(arriving.value);
     if (values && std::all_of(values->begin(), values->end(), is_kept) && all_constant(*arriving.shape))
       return &arriving;
   }
@@ -87,11 +87,11 @@ const Fact* FactStore::merge(const Fact* known, const Fact* arriving, Meeting& m
   const bool has_same_shape = shape == *known->shape;
   if (has_same_shape && meeting.loop != 0 && known->loop == meeting.loop) return known;
   if (has_same_shape && meeting.loop == 0 && all_constant(shape)) {
-    std::optional<Dims> values = graph_->known_values(known->value);
-    const std::optional<Dims> others = values ? graph_->known_values(arriving->value) : std::nullopt;
+    std::optional<Dims> values = graph_.known_values(known->value);
+    const std::optional<Dims> others = values ? graph_.known_values(arriving->value) : std::nullopt;
     for (std::size_t i = 0; others && i < others->size(); ++i)
       (*values)[i] = merge_sizes((*values)[i], (*others)[i], meeting);
-    if (others) return tensor(graph_->from_dims(*values, shape, known->type.dtype));
+    if (others) return tensor(graph_.from_dims(*values, shape, known->type.dtype));
   }
   return tensor(with_element_symbols(known->type.dtype, shape, {SymbolOrigin::Kind::merged, meeting.site}),
                 meeting.loop);

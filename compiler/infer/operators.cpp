@@ -40,7 +40,7 @@ const Fact* FactStore::undecided_result(const vm::Instruction& instruction, cons
   const bool is_counted = list != nullptr && length.is_constant() && length.value() <= limits::rank;
   const auto with_rank = [](std::int64_t rank) { return Dims(static_cast<std::size_t>(rank), any_size); };
   if ((name == "reshape" || name == "broadcast_to") && is_counted) {
-    Dims shape = graph_->known_values(list).value_or(with_rank(length.value()));
+    Dims shape = graph_.known_values(list).value_or(with_rank(length.value()));
     // Smaller numbers may stand for other sizes.
     const std::int64_t least = instruction.attrs["copy_zeros"].flag() ? 1 : 0;
     for (Dim& size : shape) size = range_of(size).lowest >= least ? size : any_size;
@@ -73,7 +73,7 @@ const Fact* FactStore::sequence_result(const vm::Instruction& instruction, const
     return keep(sequence);
   }
   if (name == "sequence_length") {
-    return first != nullptr ? tensor(graph_->from_dims({first->length}, {})) : opaque(type.dtype, {}, site);
+    return first != nullptr ? tensor(graph_.from_dims({first->length}, {})) : opaque(type.dtype, {}, site);
   }
   if (first == nullptr) return unknown(type, site);
   if (name == "sequence_insert") return keep(with_item(*first, operand(1)));

@@ -16,7 +16,7 @@ bool run_task(DimPool& pool, const Task& task, const Folded& folded, std::span<T
   jit::CodeCache portable({});
   ConstantStore temporary;
   const std::unordered_set<const void*> none;
-  const ops::KernelPlan plan = plan_task({portable, temporary, none}, pool, task, folded);
+  const ops::KernelPlan plan = plan_task({portable, temporary, none}, task, folded);
   const Dims sizes = simplified(pool, {plan.work, plan.unit_cost, plan.scratch_bytes});
   const Dims slots = simplified(pool, plan.slots);
   if (!all_constant(sizes) || !all_constant(slots)) return false;

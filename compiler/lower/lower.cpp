@@ -208,7 +208,7 @@ class Lowering {
     std::unordered_set<const DimNode*> scratch_sizes;
     std::unordered_set<const Node*> written;
     for (Task& task : tasks_) {
-      ops::KernelPlan plan = plan_task(resources_, pool_, task, folded_);
+      ops::KernelPlan plan = plan_task(resources_, task, folded_);
       if (pool_.simplify(plan.work) == 0) continue;
       vm::Step& step = region_->steps.emplace_back();
       Dim traffic = 0;

@@ -9,7 +9,7 @@ namespace {
 
 class TaskPlanner final : public ops::Planner {
  public:
-  TaskPlanner(const Resources& resources, DimPool& pool) : resources_(resources), pool_(pool) {}
+  explicit TaskPlanner(const Resources& resources) : resources_(resources) {}
 
   jit::CodeCache& code() override { return resources_.code; }
   Tensor derived_constant(const std::string& key, const std::function<Tensor()>& make) override {
@@ -18,12 +18,10 @@ class TaskPlanner final : public ops::Planner {
   bool is_sole_reader(const Tensor& constant) const override {
     return !resources_.shared_constants.contains(constant.data());
   }
-  double estimate(Dim dim) override { return pool_.estimate(dim, typical_size); }
   int threads() const override { return resources_.threads; }
 
  private:
   const Resources& resources_;
-  DimPool& pool_;
 };
 
 std::vector<ops::Strided> strided(const std::vector<Access>& accesses, const Folded& folded) {
@@ -47,9 +45,9 @@ Tensor constant_of(const Node* node, const Folded& folded) {
   return found != folded.end() ? found->second : node->tensor;
 }
 
-ops::KernelPlan plan_task(const Resources& resources, DimPool& pool, const Task& task, const Folded& folded) {
-  TaskPlanner planner(resources, pool);
-  ops::KernelSite site{planner, resources.code.isa(), {}, strided(task.outputs, {}), {}};
+ops::KernelPlan plan_task(const Resources& resources, const Task& task, const Folded& folded) {
+  TaskPlanner planner(resources);
+  ops::KernelRequest site{planner, resources.code.isa(), {}, strided(task.outputs, {}), {}};
   if (task.kind == Task::Kind::loop) {
     site.inputs = strided(task.body.loads, folded);
     return ops::plan_loop(site, task.body.formula);

@@ -27,6 +27,6 @@ Tensor constant_of(const Node* node, const Folded& folded);
 /// The size that symbols are taken to have where only speed or memory use depends on it.
 inline constexpr double typical_size = 16;
 
-ops::KernelPlan plan_task(const Resources& resources, DimPool& pool, const Task& task, const Folded& folded);
+ops::KernelPlan plan_task(const Resources& resources, const Task& task, const Folded& folded);
 
 }  // namespace shapevm::compiler

@@ -10,7 +10,7 @@
 #include <unordered_set>
 
 #include "compiler/explain/explain.hpp"
-#include "compiler/graph/builder.hpp"
+#include "compiler/graph/graph.hpp"
 #include "compiler/infer/inference.hpp"
 
 namespace shapevm::compiler {
@@ -50,7 +50,7 @@ class Trace {
 
   const TraceRequest& request;
   DimPool pool;
-  GraphBuilder graph;
+  Graph graph;
 
   /// Equal to the start if not even one instruction could be followed.
   std::uint32_t end = 0;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compiler/explain/origins.hpp"
-#include "compiler/graph/builder.hpp"
+#include "compiler/graph/graph.hpp"
 #include "core/text.hpp"
 #include "shape/node.hpp"
 

@@ -177,7 +177,7 @@ std::string key_of(const LoopPattern& pattern) {
   const auto append = [&](auto value) { key.append(reinterpret_cast<const char*>(&value), sizeof value); };
   append(pattern.rank);
   append(pattern.operands());
-  for (const Step step : pattern.steps) append(step);
+  for (const Motion step : pattern.steps) append(step);
   for (const Term& term : pattern.formula.terms) {
     append(term.primitive);
     append(term.dtype);

@@ -21,7 +21,7 @@ struct LoopCode {
   int least_scratch_columns = 0;
 };
 
-/// No step may be Step::any. Gives no code where the cache generates none, or the formula has a term with no vector
+/// No step may be Motion::any. Gives no code where the cache generates none, or the formula has a term with no vector
 /// form.
 LoopCode compile_loop(CodeCache& cache, const LoopPattern& pattern);
 

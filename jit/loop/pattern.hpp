@@ -9,7 +9,7 @@
 namespace shapevm::jit {
 
 /// An operand's stride along a row.
-enum class Step : std::uint8_t { none, unit, any };
+enum class Motion : std::uint8_t { none, unit, any };
 
 /// A set of a formula's terms, one bit each.
 using TermSet = std::uint64_t;
@@ -20,8 +20,8 @@ constexpr bool contains(TermSet set, int term) { return (set & only(term)) != 0;
 
 struct LoopPattern {
   Formula formula;
-  /// The inputs, then the output. An output with Step::none gets one value per row.
-  std::vector<Step> steps;
+  /// The inputs, then the output. An output with Motion::none gets one value per row.
+  std::vector<Motion> steps;
   int rank = 1;
 
   int operands() const { return static_cast<int>(steps.size()); }
@@ -33,7 +33,7 @@ struct LoopPattern {
     TermSet set = 0;
     for (int i = 0; i <= result(); ++i) {
       const Term& term = formula.terms[i];
-      if (term.primitive == Primitive::load && steps[term.bits] != Step::none) set |= only(i);
+      if (term.primitive == Primitive::load && steps[term.bits] != Motion::none) set |= only(i);
       for (const int arg : term.args) {
         if (arg >= 0 && contains(set, arg) && !is_row_reduction(term.primitive)) set |= only(i);
       }

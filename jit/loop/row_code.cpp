@@ -82,7 +82,7 @@ void RowCode::emit_row_terms(int reduction) {
     fresh |= only(i);
   }
 
-  const bool stores_one = pattern_.steps.back() == Step::none;
+  const bool stores_one = pattern_.steps.back() == Motion::none;
   TermSet for_passes = stores_one ? 0 : only(pattern_.result());
   TermSet for_row_terms = 0;
   for (int i = 0; i <= pattern_.result(); ++i) {

@@ -28,7 +28,7 @@ RowPasses plan_row_passes(const LoopPattern& pattern) {
   for (int i = 0; i <= pattern.result(); ++i) {
     if (is_row_reduction(terms[i].primitive)) plan.passes.push_back({i, terms[i].args[0]});
   }
-  if (pattern.steps.back() != Step::none) plan.passes.push_back({-1, pattern.result()});
+  if (pattern.steps.back() != Motion::none) plan.passes.push_back({-1, pattern.result()});
 
   const TermSet varying = pattern.varying();
   TermSet in_scratch = 0;

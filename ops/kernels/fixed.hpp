@@ -1,9 +1,10 @@
-// What the kernels written in C++ share: wrapping a function as a Kernel, and access to data that may be unaligned.
+// What the kernels written in C++ share: wrapping a function as a Kernel, and access to its operands.
 #pragma once
 
 #include <array>
 #include <cstring>
 
+#include "core/bytes.hpp"
 #include "ops/kernels/kernel.hpp"
 #include "ops/kernels/loop/copy.hpp"
 
@@ -20,18 +21,6 @@ std::array<std::int64_t, count> first_slots(const KernelArgs& args) {
 }
 
 inline std::byte* bytes_of(const KernelArgs& args, int operand) { return static_cast<std::byte*>(args.data[operand]); }
-
-template <typename T>
-[[gnu::always_inline]] inline T load_at(const void* data, std::int64_t position = 0) {
-  T value;
-  std::memcpy(&value, static_cast<const std::byte*>(data) + position * std::int64_t{sizeof(T)}, sizeof(T));
-  return value;
-}
-
-template <typename T>
-[[gnu::always_inline]] inline void store_at(void* data, std::int64_t position, T value) {
-  std::memcpy(static_cast<std::byte*>(data) + position * std::int64_t{sizeof(T)}, &value, sizeof(T));
-}
 
 /// memcpy, with no call for the size of one element and no demands on the pointers for a size of 0.
 inline void copy_bytes(void* to, const void* from, std::int64_t bytes) {

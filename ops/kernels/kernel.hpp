@@ -100,8 +100,6 @@ class Planner {
   virtual Tensor derived_constant(const std::string& key, const std::function<Tensor()>& make) = 0;
   /// Whether this is the only kernel that reads the constant. If not, packing it keeps a second copy in memory.
   virtual bool is_sole_reader(const Tensor& constant) const = 0;
-  /// A typical value of `dim`, for choices that affect speed alone.
-  virtual double estimate(Dim dim) = 0;
   virtual int threads() const = 0;
 
  protected:
@@ -109,7 +107,7 @@ class Planner {
 };
 
 /// What a kernel is planned for.
-struct KernelSite {
+struct KernelRequest {
   Planner& planner;
   Isa isa;
   std::vector<Strided> inputs;

@@ -5,6 +5,6 @@
 using namespace shapevm;
 
 void fuzz(std::string_view bytes) {
-  const vm::Executable executable = compiler::verify(compiler::import_onnx(as_file(bytes), ""), {});
+  const vm::Executable executable = compiler::verify(onnx::import_model(as_file(bytes), ""), {});
   for (const Tensor& constant : executable.constants) touch(constant);
 }

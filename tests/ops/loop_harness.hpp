@@ -110,22 +110,21 @@ class LoopRunner final : public ops::Planner {
   jit::CodeCache& code() override { return cache_; }
   Tensor derived_constant(const std::string&, const std::function<Tensor()>& make) override { return make(); }
   bool is_sole_reader(const Tensor&) const override { return false; }
-  double estimate(Dim) override { return 64; }
   int threads() const override { return 1; }
 
   /// Runs the work in `parts` ranges, last first. Returns whether generated code did it.
   bool run(const Formula& formula, const Sizes& shape, const std::vector<Operand>& inputs, const Operand& output,
            int parts = 1) {
-    ops::KernelSite site{*this, cache_.isa()};
+    ops::KernelRequest request{*this, cache_.isa()};
     std::vector<void*> data;
     const auto layout = [&](const Operand& operand) {
       data.push_back(operand.buffer.data() + operand.origin * size_of(operand.dtype));
       return ops::Strided{
           operand.dtype, {shape.begin(), shape.end()}, {operand.strides.begin(), operand.strides.end()}};
     };
-    for (const Operand& input : inputs) site.inputs.push_back(layout(input));
-    site.outputs.push_back(layout(output));
-    const ops::KernelPlan plan = ops::plan_loop(site, formula);
+    for (const Operand& input : inputs) request.inputs.push_back(layout(input));
+    request.outputs.push_back(layout(output));
+    const ops::KernelPlan plan = ops::plan_loop(request, formula);
     cache_.publish();
 
     Sizes slots;

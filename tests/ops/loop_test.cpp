@@ -218,8 +218,8 @@ TEST_CASE("random formulas assemble for AVX-512 on any CPU", "[loop]") {
   for (int seed = 0; seed < 600; ++seed) {
     Random random(seed);
     const FormulaBuilder formula = random_formula(random, seed % 2 == 0);
-    jit::LoopPattern pattern{formula, std::vector(formula.inputs.size() + 1, jit::Step::unit), 2};
-    if (seed % 3 == 0) pattern.steps[0] = jit::Step::none;
+    jit::LoopPattern pattern{formula, std::vector(formula.inputs.size() + 1, jit::Motion::unit), 2};
+    if (seed % 3 == 0) pattern.steps[0] = jit::Motion::none;
     REQUIRE(jit::compile_loop(cache, pattern).code != nullptr);
   }
 }

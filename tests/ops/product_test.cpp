@@ -36,7 +36,6 @@ class Rig final : public Planner {
   jit::CodeCache& code() override { return cache_; }
   Tensor derived_constant(const std::string& /*key*/, const std::function<Tensor()>& make) override { return make(); }
   bool is_sole_reader(const Tensor& /*constant*/) const override { return true; }
-  double estimate(Dim dim) override { return static_cast<double>(dim.value()); }
   int threads() const override { return 1; }
 
   /// With `transposed`, the last two axes lie swapped.
@@ -64,7 +63,7 @@ class Rig final : public Planner {
     return x;
   }
 
-  KernelSite site(std::vector<Strided> inputs, const Array& output, Epilogue epilogue = {}) {
+  KernelRequest request(std::vector<Strided> inputs, const Array& output, Epilogue epilogue = {}) {
     return {*this, cache_.isa(), std::move(inputs), {output.layout}, std::move(epilogue)};
   }
 
@@ -151,7 +150,7 @@ void check_matmul(Rig& rig, DType dtype, int64_t rows, int64_t columns, int64_t 
       wanted[i] = form < multiplies ? sums[i] + other.values[i] : sums[i] * other.values[i];
     }
   }
-  rig.check(plan_matmul(rig.site({a.layout, b.layout}, c, epilogue)), data, dtype, wanted);
+  rig.check(plan_matmul(rig.request({a.layout, b.layout}, c, epilogue)), data, dtype, wanted);
 }
 
 TEST_CASE("every tile shape is right and stays inside its operands", "[product]") {
@@ -213,8 +212,9 @@ TEST_CASE("attention applies its formula between the two products", "[product]")
         Array scores{mask.layout, nullptr, multiply(q, k)};
         for (std::size_t i = 0; i < scores.values.size(); ++i) scores.values[i] *= mask.values[i];
         const std::vector<int> wanted = multiply(scores, v);
-        rig.check(plan_attention(rig.site({q.layout, k.layout, v.layout}, output), combine_with(Primitive::mul, mask)),
-                  {q.data, k.data, v.data, mask.data, output.data}, DType::float32, {wanted.begin(), wanted.end()});
+        rig.check(
+            plan_attention(rig.request({q.layout, k.layout, v.layout}, output), combine_with(Primitive::mul, mask)),
+            {q.data, k.data, v.data, mask.data, output.data}, DType::float32, {wanted.begin(), wanted.end()});
       }
     }
   });
@@ -275,11 +275,12 @@ TEST_CASE("windows are right and stay inside their images", "[product]") {
           }
         });
         if (kind == maximum) {
-          rig.check(plan_pool(rig.site({x.layout}, y), axes, Pooling::max), {x.data, y.data}, DType::float32, wanted);
+          rig.check(plan_pool(rig.request({x.layout}, y), axes, Pooling::max), {x.data, y.data}, DType::float32,
+                    wanted);
           continue;
         }
-        const KernelSite site = rig.site({w.layout, x.layout, bias.layout}, y);
-        rig.check(kind == dense ? plan_conv(site, axes, 1) : plan_pool(site, axes, Pooling::weighted),
+        const KernelRequest request = rig.request({w.layout, x.layout, bias.layout}, y);
+        rig.check(kind == dense ? plan_conv(request, axes, 1) : plan_pool(request, axes, Pooling::weighted),
                   {w.data, x.data, bias.data, y.data}, DType::float32, wanted);
       }
     }

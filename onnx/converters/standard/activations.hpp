@@ -3,7 +3,7 @@
 
 #include "onnx/compose.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 
 inline Value elu(Value x, double alpha) { return where(less(x, 0), (emit("exp", {x}) - 1) * alpha, x); }
 
@@ -21,4 +21,4 @@ inline Value softsign(Value x) { return x / (emit("abs", {x}) + 1); }
 
 inline Value thresholded_relu(Value x, double alpha) { return where(less(alpha, x), x, 0); }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -1,7 +1,7 @@
 // Attention and RotaryEmbedding.
 #include "onnx/converter.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 /// Where an input keeps its heads. It is [batch, heads, length, size] or, given a count of heads, may also be
@@ -161,4 +161,4 @@ constexpr Converter converters[] = {
 
 std::span<const Converter> attention_converters() { return converters; }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

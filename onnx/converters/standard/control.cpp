@@ -5,11 +5,11 @@
 #include "onnx/converter.hpp"
 #include "onnx/loop.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 Results convert_if(const Use& use) {
-  Code& code = use.code;
+  Body& code = use.code;
   const std::string then = code.new_label("if"), otherwise = then + "_else", end = then + "_end";
   code.branch(use.input(0), then, otherwise);
   code.place(then);
@@ -141,4 +141,4 @@ constexpr Converter converters[] = {
 
 std::span<const Converter> control_converters() { return converters; }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -4,7 +4,7 @@
 #include "onnx/converter.hpp"
 #include "onnx/converters/standard/activations.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 /// Converter::op between all the inputs, from the left.
@@ -186,4 +186,4 @@ constexpr Converter converters[] = {
 
 std::span<const Converter> elementwise_converters() { return converters; }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

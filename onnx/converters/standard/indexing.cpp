@@ -3,7 +3,7 @@
 
 #include "onnx/converter.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 Results gather(const Use& use) { return emit_on_inputs(use, {{"axis", use.integer("axis", 0)}}); }
@@ -106,4 +106,4 @@ constexpr Converter converters[] = {
 
 std::span<const Converter> indexing_converters() { return converters; }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

@@ -1,7 +1,7 @@
 // Matrix products, convolution and pooling.
 #include "onnx/converter.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 Results gemm(const Use& use) {
@@ -38,4 +38,4 @@ constexpr Converter converters[] = {
 
 std::span<const Converter> layer_converters() { return converters; }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

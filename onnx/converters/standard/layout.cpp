@@ -3,7 +3,7 @@
 
 #include "onnx/converter.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 Tensor float_tensor(const std::vector<double>& numbers, Tensor::Shape shape) {
@@ -188,4 +188,4 @@ constexpr Converter converters[] = {
 
 std::span<const Converter> layout_converters() { return converters; }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

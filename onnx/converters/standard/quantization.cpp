@@ -1,7 +1,7 @@
 // Linear quantization. Casts to integers saturate, so nothing here clamps.
 #include "onnx/converter.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 bool is_constant_scalar(Value x) { return x.constant() && x.constant().shape().empty(); }
@@ -72,4 +72,4 @@ constexpr Converter converters[] = {
 
 std::span<const Converter> quantization_converters() { return converters; }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

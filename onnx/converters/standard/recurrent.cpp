@@ -8,7 +8,7 @@
 #include "onnx/converters/standard/activations.hpp"
 #include "onnx/loop.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 struct Activation {
@@ -239,4 +239,4 @@ constexpr Converter converters[] = {
 
 std::span<const Converter> recurrent_converters() { return converters; }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

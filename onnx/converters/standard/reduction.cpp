@@ -1,7 +1,7 @@
 // Reductions, softmax and the normalizations.
 #include "onnx/converter.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 /// `op` over the axes that the node names.
@@ -204,4 +204,4 @@ constexpr Converter converters[] = {
 
 std::span<const Converter> reduction_converters() { return converters; }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

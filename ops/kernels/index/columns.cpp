@@ -147,25 +147,27 @@ struct Cumsum {
 
 }  // namespace
 
-KernelPlan plan_column_reduction(const KernelSite& site, Primitive primitive, int first, int last, DType original) {
-  const DType dtype = site.inputs[0].dtype;
-  const ColumnReduction reduction{row_combiner(pairwise(primitive), dtype, site.isa), element_bytes(dtype),
+KernelPlan plan_column_reduction(const KernelRequest& request, Primitive primitive, int first, int last,
+                                 DType original) {
+  const DType dtype = request.inputs[0].dtype;
+  const ColumnReduction reduction{row_combiner(pairwise(primitive), dtype, request.isa), element_bytes(dtype),
                                   identity_bits(pairwise(primitive), original)};
   KernelPlan plan = plan_strips(fixed_kernel(cat({"column ", name_of(pairwise(primitive))}), reduction),
-                                {site.inputs[0].shape, first, last}, site.outputs[0].shape);
+                                {request.inputs[0].shape, first, last}, request.outputs[0].shape);
   plan.scratch_bytes = joined_columns * reduction.size;
   return plan;
 }
 
-KernelPlan plan_cumsum(const KernelSite& site, int axis, bool exclusive, bool reverse) {
-  const DType dtype = site.inputs[0].dtype;
+KernelPlan plan_cumsum(const KernelRequest& request, int axis, bool exclusive, bool reverse) {
+  const DType dtype = request.inputs[0].dtype;
   const auto down_column = dtype == DType::float32   ? running_sums<float>
                            : dtype == DType::float64 ? running_sums<double>
                            : dtype == DType::int32   ? running_sums<std::uint32_t>
                                                      : running_sums<std::uint64_t>;
-  const Cumsum cumsum{row_combiner(Primitive::add, dtype, site.isa), down_column, element_bytes(dtype), exclusive,
+  const Cumsum cumsum{row_combiner(Primitive::add, dtype, request.isa), down_column, element_bytes(dtype), exclusive,
                       reverse};
-  return plan_strips(fixed_kernel("cumsum", cumsum), {site.inputs[0].shape, axis, axis + 1}, site.outputs[0].shape);
+  return plan_strips(fixed_kernel("cumsum", cumsum), {request.inputs[0].shape, axis, axis + 1},
+                     request.outputs[0].shape);
 }
 
 }  // namespace shapevm::ops

@@ -8,8 +8,9 @@ namespace shapevm::ops {
 
 /// Applies a row primitive to the axes [first, last). An empty column gives the identity of `original`, the dtype
 /// that the input had before it was widened.
-KernelPlan plan_column_reduction(const KernelSite& site, Primitive primitive, int first, int last, DType original);
+KernelPlan plan_column_reduction(const KernelRequest& request, Primitive primitive, int first, int last,
+                                 DType original);
 
-KernelPlan plan_cumsum(const KernelSite& site, int axis, bool exclusive, bool reverse);
+KernelPlan plan_cumsum(const KernelRequest& request, int axis, bool exclusive, bool reverse);
 
 }  // namespace shapevm::ops

@@ -28,7 +28,7 @@ bool report(const KernelArgs& args, std::int64_t value, std::int64_t position, s
   return false;
 }
 
-bool has_narrow_indices(const KernelSite& site) { return site.inputs[1].dtype == DType::int32; }
+bool has_narrow_indices(const KernelRequest& request) { return request.inputs[1].dtype == DType::int32; }
 
 // Whole slices.
 
@@ -229,9 +229,9 @@ struct ElementWalk {
   }
 };
 
-ElementWalk element_walk(const KernelSite& site, int axis, RowVisitor visit) {
-  return {visit, static_cast<int>(site.inputs[1].shape.size()), axis, element_bytes(site.inputs[0].dtype),
-          has_narrow_indices(site)};
+ElementWalk element_walk(const KernelRequest& request, int axis, RowVisitor visit) {
+  return {visit, static_cast<int>(request.inputs[1].shape.size()), axis, element_bytes(request.inputs[0].dtype),
+          has_narrow_indices(request)};
 }
 
 /// A unit is a slab of the data that no other unit's indices reach, so it is copied and updated while in cache.
@@ -255,10 +255,10 @@ void append_sizes(Dims& slots, const Dims& shape, const SliceIndexing& indexing)
 
 }  // namespace
 
-KernelPlan plan_gather_slices(const KernelSite& site, SliceIndexing indexing) {
-  const Strided& data = site.inputs[0];
+KernelPlan plan_gather_slices(const KernelRequest& request, SliceIndexing indexing) {
+  const Strided& data = request.inputs[0];
   const ThreeAxes axes(data.shape, indexing.first_axis, indexing.first_axis + indexing.depth);
-  const Dims& index_shape = site.inputs[1].shape;
+  const Dims& index_shape = request.inputs[1].shape;
   const int index_rank = static_cast<int>(index_shape.size());
   const Dim count =
       indexing.is_batched ? ThreeAxes(index_shape, indexing.first_axis, index_rank - 1).along : product(index_shape);
@@ -267,42 +267,42 @@ KernelPlan plan_gather_slices(const KernelSite& site, SliceIndexing indexing) {
   const Dim blocks = indexing.is_batched ? axes.outer : select(equal(bytes, 0), 1, axes.outer);
   Dims slots{count, bytes, axes.along * bytes};
   append_sizes(slots, data.shape, indexing);
-  const SliceLocator locator{indexing, has_narrow_indices(site)};
+  const SliceLocator locator{indexing, has_narrow_indices(request)};
   const auto run = [locator](const KernelArgs& args) { return gather_slices(args, locator); };
   return {fixed_kernel("gather", run), slots, blocks * count, floor_div(bytes, 8) + 3};
 }
 
-KernelPlan plan_scatter_slices(const KernelSite& site, int depth, std::optional<Primitive> primitive) {
-  const Strided& data = site.inputs[0];
+KernelPlan plan_scatter_slices(const KernelRequest& request, int depth, std::optional<Primitive> primitive) {
+  const Strided& data = request.inputs[0];
   const ThreeAxes axes(data.shape, 0, depth);
-  const Dims& index_shape = site.inputs[1].shape;
+  const Dims& index_shape = request.inputs[1].shape;
   const Dim count = product(std::span(index_shape).first(index_shape.size() - 1));
   const Dim bytes = axes.inner * element_bytes(data.dtype);
-  const SliceLocator locator{{0, depth}, has_narrow_indices(site)};
+  const SliceLocator locator{{0, depth}, has_narrow_indices(request)};
   Dims slots{count, axes.inner, bytes, axes.along * bytes};
   append_sizes(slots, data.shape, locator.indexing);
-  const RowCombiner combine_rows = primitive ? row_combiner(*primitive, data.dtype, site.isa) : nullptr;
+  const RowCombiner combine_rows = primitive ? row_combiner(*primitive, data.dtype, request.isa) : nullptr;
   const auto run = [=](const KernelArgs& args) { return scatter_slices(args, locator, combine_rows); };
   return {fixed_kernel("scatter", run), slots, 1, product(data.shape)};
 }
 
-KernelPlan plan_gather_elements(const KernelSite& site, int axis) {
-  const ElementWalk walk = element_walk(site, axis, visitor_for_size<Read>(site.inputs[0].dtype));
-  const Dims& shape = site.inputs[1].shape;
+KernelPlan plan_gather_elements(const KernelRequest& request, int axis) {
+  const ElementWalk walk = element_walk(request, axis, visitor_for_size<Read>(request.inputs[0].dtype));
+  const Dims& shape = request.inputs[1].shape;
   const auto run = [walk](const KernelArgs& args) {
     return walk.walk(args, args.slots, bytes_of(args, 0), bytes_of(args, 2), args.begin, args.end);
   };
   return {fixed_kernel("gather elements", run),
-          ElementWalk::slots(site.inputs[0], site.inputs[1], site.outputs[0], axis),
+          ElementWalk::slots(request.inputs[0], request.inputs[1], request.outputs[0], axis),
           unless_empty(shape, ThreeAxes(shape, 0, walk.rank - 1).along), shape.back()};
 }
 
-KernelPlan plan_scatter_elements(const KernelSite& site, int axis, std::optional<Primitive> primitive) {
-  const Strided& data = site.outputs[0];
-  const Dims& shape = site.inputs[1].shape;
+KernelPlan plan_scatter_elements(const KernelRequest& request, int axis, std::optional<Primitive> primitive) {
+  const Strided& data = request.outputs[0];
+  const Dims& shape = request.inputs[1].shape;
   const auto joining = []<Primitive chosen, typename T>() -> RowVisitor { return visit_row<Join<chosen, T>>; };
   const ElementWalk walk = element_walk(
-      site, axis,
+      request, axis,
       primitive ? pick_combination(*primitive, data.dtype, joining) : visitor_for_size<Replace>(data.dtype));
 
   const int slab_axes = axis == 0 ? 0 : 1;
@@ -310,7 +310,7 @@ KernelPlan plan_scatter_elements(const KernelSite& site, int axis, std::optional
   const ThreeAxes rows(shape, slab_axes, walk.rank - 1);
   Dims slots{unless_empty(data.shape, slabs.inner * walk.size), unless_empty(shape, rows.along),
              rows.outer * rows.along};
-  const Dims walk_slots = ElementWalk::slots(data, site.inputs[1], site.inputs[2], axis);
+  const Dims walk_slots = ElementWalk::slots(data, request.inputs[1], request.inputs[2], axis);
   slots.insert(slots.end(), walk_slots.begin(), walk_slots.end());
   // Any index into empty data is bad, and the first unit finds it.
   const Dim work = select(equal(product(data.shape), 0), 1, slabs.along);

@@ -19,11 +19,11 @@ struct SliceIndexing {
 };
 
 // These two need dense inputs.
-KernelPlan plan_gather_slices(const KernelSite& site, SliceIndexing indexing);
-KernelPlan plan_scatter_slices(const KernelSite& site, int depth, std::optional<Primitive> primitive);
+KernelPlan plan_gather_slices(const KernelRequest& request, SliceIndexing indexing);
+KernelPlan plan_scatter_slices(const KernelRequest& request, int depth, std::optional<Primitive> primitive);
 
-KernelPlan plan_gather_elements(const KernelSite& site, int axis);
+KernelPlan plan_gather_elements(const KernelRequest& request, int axis);
 /// The data must be dense.
-KernelPlan plan_scatter_elements(const KernelSite& site, int axis, std::optional<Primitive> primitive);
+KernelPlan plan_scatter_elements(const KernelRequest& request, int axis, std::optional<Primitive> primitive);
 
 }  // namespace shapevm::ops

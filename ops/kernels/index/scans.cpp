@@ -59,8 +59,8 @@ bool run_nonzero(const KernelArgs& args) {
 
 }  // namespace
 
-KernelPlan plan_zero_check(const KernelSite& site, Dim applies, ErrorCode code, const std::string& message) {
-  const std::size_t size = size_of(site.inputs[0].dtype);
+KernelPlan plan_zero_check(const KernelRequest& request, Dim applies, ErrorCode code, const std::string& message) {
+  const std::size_t size = size_of(request.inputs[0].dtype);
   const auto scan = size == 1   ? holds_zero<std::uint8_t>
                     : size == 2 ? holds_zero<std::uint16_t>
                     : size == 4 ? holds_zero<std::uint32_t>
@@ -70,16 +70,16 @@ KernelPlan plan_zero_check(const KernelSite& site, Dim applies, ErrorCode code, 
     *args.fault = {.code = code, .message = message.c_str()};
     return false;
   };
-  return {.kernel = fixed_kernel("check for zeros", run), .work = select(applies, product(site.inputs[0].shape), 0)};
+  return {.kernel = fixed_kernel("check for zeros", run), .work = select(applies, product(request.inputs[0].shape), 0)};
 }
 
-KernelPlan plan_progression(const KernelSite& site, Dim start, Dim step) {
-  return {fixed_kernel("range", run_progression), {start, step}, site.outputs[0].shape[0]};
+KernelPlan plan_progression(const KernelRequest& request, Dim start, Dim step) {
+  return {fixed_kernel("range", run_progression), {start, step}, request.outputs[0].shape[0]};
 }
 
-KernelPlan plan_nonzero(const KernelSite& site) {
-  const Dims& shape = site.inputs[0].shape;
-  const Dims& output = site.outputs[0].shape;
+KernelPlan plan_nonzero(const KernelRequest& request) {
+  const Dims& shape = request.inputs[0].shape;
+  const Dims& output = request.outputs[0].shape;
   Dims slots{output[1], output[0], product(shape)};
   slots.insert(slots.end(), shape.begin(), shape.end());
   return {fixed_kernel("nonzero", run_nonzero), slots, unless_empty(output, 1), product(shape)};

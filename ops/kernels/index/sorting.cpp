@@ -158,10 +158,10 @@ bool unique(const KernelArgs& args, const Keys& keys, bool sorted) {
   return true;
 }
 
-KernelPlan plan_groups(const KernelSite& site, std::shared_ptr<const Kernel> kernel) {
-  const ThreeAxes axes(site.inputs[0].shape, 0, 1);
+KernelPlan plan_groups(const KernelRequest& request, std::shared_ptr<const Kernel> kernel) {
+  const ThreeAxes axes(request.inputs[0].shape, 0, 1);
   return {.kernel = std::move(kernel),
-          .slots = {axes.along, axes.inner, product(site.outputs[0].shape)},
+          .slots = {axes.along, axes.inner, product(request.outputs[0].shape)},
           .unit_cost = axes.along * 100,
           .scratch_bytes = Groups::scratch_bytes(axes.along, axes.inner)};
 }
@@ -240,10 +240,10 @@ bool suppress(const KernelArgs& args, Suppression how) {
 
 }  // namespace
 
-KernelPlan plan_top_k(const KernelSite& site, int axis, bool largest) {
-  const ThreeAxes axes(site.inputs[0].shape, axis, axis + 1);
-  const Dims& output = site.outputs[0].shape;
-  const auto run = [keys = Keys(site.inputs[0].dtype), largest](const KernelArgs& args) {
+KernelPlan plan_top_k(const KernelRequest& request, int axis, bool largest) {
+  const ThreeAxes axes(request.inputs[0].shape, axis, axis + 1);
+  const Dims& output = request.outputs[0].shape;
+  const auto run = [keys = Keys(request.inputs[0].dtype), largest](const KernelArgs& args) {
     return top_k(args, keys, largest);
   };
   const Dim k = unless_empty(output, output[axis]);
@@ -254,24 +254,24 @@ KernelPlan plan_top_k(const KernelSite& site, int axis, bool largest) {
           .scratch_bytes = (k * 2 + 32) * entry_bytes};
 }
 
-KernelPlan plan_unique_count(const KernelSite& site) {
-  const auto run = [keys = Keys(site.inputs[0].dtype)](const KernelArgs& args) {
+KernelPlan plan_unique_count(const KernelRequest& request) {
+  const auto run = [keys = Keys(request.inputs[0].dtype)](const KernelArgs& args) {
     store_at(args.data[1], 0, Groups(args, keys).count());
     return true;
   };
-  return plan_groups(site, fixed_kernel("count unique", run));
+  return plan_groups(request, fixed_kernel("count unique", run));
 }
 
-KernelPlan plan_unique(const KernelSite& site, bool sorted) {
-  const auto run = [keys = Keys(site.inputs[0].dtype), sorted](const KernelArgs& args) {
+KernelPlan plan_unique(const KernelRequest& request, bool sorted) {
+  const auto run = [keys = Keys(request.inputs[0].dtype), sorted](const KernelArgs& args) {
     return unique(args, keys, sorted);
   };
-  return plan_groups(site, fixed_kernel("unique", run));
+  return plan_groups(request, fixed_kernel("unique", run));
 }
 
-KernelPlan plan_suppression(const KernelSite& site, Suppression how) {
-  const Dims& scores = site.inputs[1].shape;
-  const Dims& output = site.outputs[0].shape;
+KernelPlan plan_suppression(const KernelRequest& request, Suppression how) {
+  const Dims& scores = request.inputs[1].shape;
+  const Dims& output = request.outputs[0].shape;
   return {.kernel = fixed_kernel("non-max suppression", [how](const KernelArgs& args) { return suppress(args, how); }),
           .slots = {scores[0], scores[1], scores[2], output.empty() ? -1 : output[0]},
           .unit_cost = product(scores) * 20,

@@ -7,12 +7,12 @@
 namespace shapevm::ops {
 
 /// The outputs are the values and their int64 indices.
-KernelPlan plan_top_k(const KernelSite& site, int axis, bool largest);
+KernelPlan plan_top_k(const KernelRequest& request, int axis, bool largest);
 
 /// Counts the distinct slices along the input's first axis.
-KernelPlan plan_unique_count(const KernelSite& site);
+KernelPlan plan_unique_count(const KernelRequest& request);
 /// The outputs are each distinct slice's first position, each slice's group, and each group's size.
-KernelPlan plan_unique(const KernelSite& site, bool sorted);
+KernelPlan plan_unique(const KernelRequest& request, bool sorted);
 
 struct Suppression {
   bool has_centered_boxes = false;
@@ -20,6 +20,6 @@ struct Suppression {
 };
 
 /// The inputs are the five operands of non_max_suppression. A scalar output takes the count of the selected boxes.
-KernelPlan plan_suppression(const KernelSite& site, Suppression how);
+KernelPlan plan_suppression(const KernelRequest& request, Suppression how);
 
 }  // namespace shapevm::ops

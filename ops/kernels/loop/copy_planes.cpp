@@ -96,17 +96,17 @@ void copy_long(byte* to, const byte* from, const CopyAxis& outer, const CopyAxis
   each_item(to, from, outer, inner, [bytes](byte* out, const byte* in) { copy_run(out, in, bytes); });
 }
 
-/// Dense rows, from a source that moves by `Step` elements.
-template <typename T, int Step>
+/// Dense rows, from a source that moves by `Motion` elements.
+template <typename T, int Motion>
 void copy_stepped(byte* to, const byte* from, const CopyAxis& outer, const CopyAxis& inner, int64_t) {
   using L = Lanes<T>;
   constexpr int64_t size = sizeof(T);
   each_item(to, from, outer, {1, 0, 0}, [columns = inner.size](byte* out, const byte* in) {
-    if constexpr (Step == 0) {
+    if constexpr (Motion == 0) {
       T element;
       std::memcpy(&element, in, size);
       cover(columns, L::count, [&](int64_t i) { L::store(out + i * size, typename L::Vector{} + element); });
-    } else if constexpr (Step == -1) {
+    } else if constexpr (Motion == -1) {
       cover(columns, L::count,
             [&](int64_t i) { L::store(out + i * size, L::reverse(L::load(in - (i + L::count - 1) * size), L::all)); });
     } else {

@@ -10,10 +10,8 @@
 namespace shapevm::ops {
 namespace {
 
-using jit::Step;
+using jit::Motion;
 using std::int64_t;
-
-Dim round_up(Dim count, int64_t multiple) { return floor_div(count + (multiple - 1), multiple) * multiple; }
 
 Dim scratch_of(const jit::LoopCode& loop, Dim columns) {
   if (loop.scratch_bytes_per_column == 0) return 0;
@@ -73,7 +71,7 @@ class StagedLoop final : public FormulaLoop {
         whole_rows_(reduces_rows(pattern.formula)),
         element_sizes_(element_sizes(pattern.formula, pattern.steps.size())) {
     for (int i = 0; i < pattern.operands(); ++i) {
-      if (pattern.steps[i] == Step::any) staged_.push_back(i);
+      if (pattern.steps[i] == Motion::any) staged_.push_back(i);
     }
   }
 
@@ -154,15 +152,15 @@ std::shared_ptr<const FormulaLoop> FormulaLoop::make(jit::CodeCache& cache, cons
   const std::vector<int64_t> sizes = element_sizes(formula, column_strides.size());
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     const Dim stride = column_strides[i];
-    pattern.steps.push_back(stride == 0 || sizes[i] == 0 ? Step::none : stride == 1 ? Step::unit : Step::any);
+    pattern.steps.push_back(stride == 0 || sizes[i] == 0 ? Motion::none : stride == 1 ? Motion::unit : Motion::any);
   }
   if (is_copy(formula)) return std::make_shared<CopyLoop>(pattern);
   // An output that stands still under a result that is not one per row has a single column.
   const bool per_row = reduces_rows(formula) && !jit::contains(pattern.varying(), pattern.result());
-  if (pattern.steps.back() == Step::none && !per_row) pattern.steps.back() = Step::unit;
+  if (pattern.steps.back() == Motion::none && !per_row) pattern.steps.back() = Motion::unit;
 
   jit::LoopPattern dense = pattern;
-  std::replace(dense.steps.begin(), dense.steps.end(), Step::any, Step::unit);
+  std::replace(dense.steps.begin(), dense.steps.end(), Motion::any, Motion::unit);
   const bool staged = dense.steps != pattern.steps;
   if (staged) dense.rank = 2;
   const jit::LoopCode loop = jit::compile_loop(cache, dense);

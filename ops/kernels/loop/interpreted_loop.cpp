@@ -61,7 +61,7 @@ class InterpretedLoop final : public FormulaLoop {
   }
 
   void run_plane(const Plane& plane, std::byte* scratch) const {
-    const int64_t stored = pattern_.steps.back() == jit::Step::none ? 1 : plane.columns;
+    const int64_t stored = pattern_.steps.back() == jit::Motion::none ? 1 : plane.columns;
     if (stored == 0) return;
     // Short rows share a chunk, unless each has reductions of its own.
     const int64_t row_step = reductions_ != 0 ? 1 : std::max<int64_t>(1, chunk_elements / stored);

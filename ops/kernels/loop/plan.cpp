@@ -28,14 +28,14 @@ bool continues(const Axis& outer, const Axis& inner) {
 }
 
 /// At least one, and as few as the strides allow. With `whole_rows`, the last stays as it is.
-std::vector<Axis> merged_axes(const KernelSite& site, bool whole_rows) {
-  const Strided& output = site.outputs[0];
+std::vector<Axis> merged_axes(const KernelRequest& request, bool whole_rows) {
+  const Strided& output = request.outputs[0];
   std::vector<Axis> axes;
   for (std::size_t i = 0; i < output.shape.size(); ++i) {
     const bool is_row = whole_rows && i + 1 == output.shape.size();
     Axis axis{output.shape[i]};
     if (axis.size == 1 && !is_row) continue;
-    for (const Strided& input : site.inputs) axis.strides.push_back(input.strides[i]);
+    for (const Strided& input : request.inputs) axis.strides.push_back(input.strides[i]);
     axis.strides.push_back(output.strides[i]);
     if (!is_row && !axes.empty() && continues(axes.back(), axis)) {
       axis.size = axes.back().size * axis.size;
@@ -43,7 +43,7 @@ std::vector<Axis> merged_axes(const KernelSite& site, bool whole_rows) {
     }
     axes.push_back(std::move(axis));
   }
-  if (axes.empty()) axes.push_back({1, Dims(site.inputs.size() + 1, whole_rows ? 0 : 1)});
+  if (axes.empty()) axes.push_back({1, Dims(request.inputs.size() + 1, whole_rows ? 0 : 1)});
   return axes;
 }
 
@@ -80,13 +80,13 @@ std::int64_t flops_per_element(const Formula& formula) {
 
 }  // namespace
 
-KernelPlan plan_loop(const KernelSite& site, const Formula& formula) {
+KernelPlan plan_loop(const KernelRequest& request, const Formula& formula) {
   const bool whole_rows = reduces_rows(formula);
-  std::vector<Axis> axes = merged_axes(site, whole_rows);
+  std::vector<Axis> axes = merged_axes(request, whole_rows);
   place_dense_axis(axes);
   const int rank = static_cast<int>(axes.size());
   const Axis& row = axes.back();
-  auto loop = FormulaLoop::make(site.planner.code(), formula, row.strides, rank);
+  auto loop = FormulaLoop::make(request.planner.code(), formula, row.strides, rank);
   if (!whole_rows && !loop->code().empty() && can_join_rows(axes)) {
     loop = with_joined_rows(std::move(loop), formula, static_cast<int>(row.strides.size()), rank);
   }

@@ -10,6 +10,6 @@ namespace shapevm::ops {
 /// row stores one value, even an empty row.
 ///
 /// The output may be the very memory of an input that has the same strides and element size.
-KernelPlan plan_loop(const KernelSite& site, const Formula& formula);
+KernelPlan plan_loop(const KernelRequest& request, const Formula& formula);
 
 }  // namespace shapevm::ops

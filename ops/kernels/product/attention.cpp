@@ -16,12 +16,13 @@ constexpr std::int64_t query_block = 72;
 /// A unit of work is one block of queries at one batch index.
 class AttentionKernel final : public Kernel {
  public:
-  AttentionKernel(const KernelSite& site, const Epilogue& scores, const Batch& batch)
-      : gemm_(site.planner.code(), DType::float32),
+  AttentionKernel(const KernelRequest& request, const Epilogue& scores, const Batch& batch)
+      : gemm_(request.planner.code(), DType::float32),
         batch_(batch),
-        scores_(site.planner.code(), scores, first_formula_operand),
-        epilogue_(site.planner.code(), site.epilogue, first_formula_operand + static_cast<int>(scores.operands.size())),
-        output_(first_formula_operand + static_cast<int>(scores.operands.size() + site.epilogue.operands.size())) {}
+        scores_(request.planner.code(), scores, first_formula_operand),
+        epilogue_(request.planner.code(), request.epilogue,
+                  first_formula_operand + static_cast<int>(scores.operands.size())),
+        output_(first_formula_operand + static_cast<int>(scores.operands.size() + request.epilogue.operands.size())) {}
 
   Dim cycles(Dim rows, Dim keys, Dim depth, Dim width) const {
     constexpr int softmax_as_depth = 64;
@@ -81,21 +82,21 @@ class AttentionKernel final : public Kernel {
 
 }  // namespace
 
-KernelPlan plan_attention(const KernelSite& site, const Epilogue& scores) {
-  const Dim depth = site.inputs[q_operand].shape.back();
-  const Dim keys = site.inputs[k_operand].shape.back();
-  const Dim width = site.inputs[v_operand].shape.back();
-  std::vector<Strided> operands = site.inputs;
+KernelPlan plan_attention(const KernelRequest& request, const Epilogue& scores) {
+  const Dim depth = request.inputs[q_operand].shape.back();
+  const Dim keys = request.inputs[k_operand].shape.back();
+  const Dim width = request.inputs[v_operand].shape.back();
+  std::vector<Strided> operands = request.inputs;
   operands.insert(operands.end(), scores.operands.begin(), scores.operands.end());
-  operands.insert(operands.end(), site.epilogue.operands.begin(), site.epilogue.operands.end());
-  operands.push_back(site.outputs[0]);
+  operands.insert(operands.end(), request.epilogue.operands.begin(), request.epilogue.operands.end());
+  operands.push_back(request.outputs[0]);
 
   KernelPlan plan;
   plan.slots.resize(own_slots);
   Dim queries;
   Dim count;
   const Batch batch(std::move(operands), 2, plan.slots, queries, count);
-  const auto kernel = std::make_shared<AttentionKernel>(site, scores, batch);
+  const auto kernel = std::make_shared<AttentionKernel>(request, scores, batch);
   plan.slots[queries_slot] = queries;
   plan.slots[keys_slot] = keys;
   plan.slots[depth_slot] = depth;

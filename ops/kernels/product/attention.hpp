@@ -5,9 +5,9 @@
 
 namespace shapevm::ops {
 
-/// output = site.epilogue(scores(q x k) x v), in float32. The site's inputs are q [..., m, d], k [..., d, n] and
+/// output = request.epilogue(scores(q x k) x v), in float32. The request's inputs are q [..., m, d], k [..., d, n] and
 /// v [..., n, e], with equal batch axes. `scores` may reduce rows, and its operands are [..., m, n].
 /// Pointers come in the order q, k, v, the operands of `scores`, those of the epilogue, the output.
-KernelPlan plan_attention(const KernelSite& site, const Epilogue& scores);
+KernelPlan plan_attention(const KernelRequest& request, const Epilogue& scores);
 
 }  // namespace shapevm::ops

@@ -51,15 +51,15 @@ Dim unit_columns(const Gemm& gemm, int threads, Dim columns, Dim depth) {
 /// A unit of work is one block of rows and columns at one batch index, at its whole depth.
 class MatmulKernel final : public Kernel {
  public:
-  MatmulKernel(const KernelSite& site, const Gemm& gemm, const Batch& batch, Tensor packed)
+  MatmulKernel(const KernelRequest& request, const Gemm& gemm, const Batch& batch, Tensor packed)
       : gemm_(gemm),
         batch_(batch),
 
-        output_(2 + static_cast<int>(site.epilogue.operands.size())),
-        adds_(only_adds(site.epilogue)),
+        output_(2 + static_cast<int>(request.epilogue.operands.size())),
+        adds_(only_adds(request.epilogue)),
         packed_(std::move(packed)),
         weights_(packed_ ? packed_.values<std::byte>() : std::span<const std::byte>()) {
-    if (!adds_) epilogue_ = BlockFormula(site.planner.code(), site.epilogue, 2);
+    if (!adds_) epilogue_ = BlockFormula(request.planner.code(), request.epilogue, 2);
   }
 
   const BlockFormula& epilogue() const { return epilogue_; }
@@ -120,25 +120,25 @@ class MatmulKernel final : public Kernel {
 
 }  // namespace
 
-KernelPlan plan_matmul(const KernelSite& site) {
-  const Strided& b = site.inputs[1];
-  const Dim depth = site.inputs[0].shape.back();
+KernelPlan plan_matmul(const KernelRequest& request) {
+  const Strided& b = request.inputs[1];
+  const Dim depth = request.inputs[0].shape.back();
   const Dim columns = b.shape.back();
-  std::vector<Strided> operands = site.inputs;
-  operands.insert(operands.end(), site.epilogue.operands.begin(), site.epilogue.operands.end());
-  operands.push_back(site.outputs[0]);
+  std::vector<Strided> operands = request.inputs;
+  operands.insert(operands.end(), request.epilogue.operands.begin(), request.epilogue.operands.end());
+  operands.push_back(request.outputs[0]);
 
   KernelPlan plan;
   plan.slots.resize(own_slots);
   Dim rows;
   Dim count;
   const Batch batch(std::move(operands), 1, plan.slots, rows, count);
-  const Gemm gemm(site.planner.code(), b.dtype);
-  const int threads = site.planner.threads();
+  const Gemm gemm(request.planner.code(), b.dtype);
+  const int threads = request.planner.threads();
   const Dim block = unit_columns(gemm, threads, columns, depth);
-  const bool packs = should_pack(site.planner, b);
-  const auto kernel =
-      std::make_shared<MatmulKernel>(site, gemm, batch, packs ? gemm.pack(site.planner, b, block.value()) : Tensor());
+  const bool packs = should_pack(request.planner, b);
+  const auto kernel = std::make_shared<MatmulKernel>(request, gemm, batch,
+                                                     packs ? gemm.pack(request.planner, b, block.value()) : Tensor());
 
   const Dim column_blocks = ceil_div(columns, block);
   // A unit that must pack b is taller, so that more rows share that cost, unless threads need many units to share or

@@ -5,8 +5,8 @@
 
 namespace shapevm::ops {
 
-/// The site's inputs are [..., m, k] and [..., k, n] with equal batch axes, in a dtype of 4 or 8 bytes. Only float32
+/// The request's inputs are [..., m, k] and [..., k, n] with equal batch axes, in a dtype of 4 or 8 bytes. Only float32
 /// takes an epilogue.
-KernelPlan plan_matmul(const KernelSite& site);
+KernelPlan plan_matmul(const KernelRequest& request);
 
 }  // namespace shapevm::ops

@@ -92,7 +92,7 @@ void copy_words(const Matrix& from, std::int64_t rows, std::int64_t columns, std
   const std::int64_t padded = round_up(columns, 32 / sizeof(Word));
   for (std::int64_t row = 0; row < rows; ++row, to += to_row) {
     for (std::int64_t column = 0; column < padded; ++column) {
-      write_element(to + column * sizeof(Word), column < columns ? read_element<Word>(from.from(row, column).data) : 0);
+      store_at(to + column * sizeof(Word), 0, column < columns ? load_at<Word>(from.from(row, column).data) : 0);
     }
   }
 }
@@ -151,15 +151,15 @@ template <typename T>
   T sums[64 / size] = {};
   const std::byte* a = args.a + row * args.a_row;
   for (std::int64_t k = 0; k < args.depth; ++k, b += args.b_row) {
-    const T x = read_element<T>(a + k * size);
+    const T x = load_at<T>(a + k * size);
 #pragma GCC unroll 16
-    for (std::int64_t i = 0; i < columns; ++i) sums[i] += x * read_element<T>(b + i * size);
+    for (std::int64_t i = 0; i < columns; ++i) sums[i] += x * load_at<T>(b + i * size);
   }
-  const T bias = args.row_bias != nullptr ? read_element<T>(args.row_bias + row * size) : T{};
+  const T bias = args.row_bias != nullptr ? load_at<T>(args.row_bias + row * size) : T{};
   for (std::int64_t i = 0; i < columns; ++i) {
     const std::int64_t at = offset + i * size;
-    const T addend = args.addend != nullptr ? read_element<T>(args.addend + row * args.addend_row + at) : T{};
-    write_element<T>(args.c + row * args.c_row + at, sums[i] + bias + addend);
+    const T addend = args.addend != nullptr ? load_at<T>(args.addend + row * args.addend_row + at) : T{};
+    store_at<T>(args.c + row * args.c_row + at, 0, sums[i] + bias + addend);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "core/bytes.hpp"
 #include "jit/tiles/matmul_tiles.hpp"
 
 namespace shapevm::ops {
@@ -20,21 +21,6 @@ struct Matrix {
   }
   Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
-
-template <typename T>
-T read_element(const std::byte* at) {
-  T value;
-  std::memcpy(&value, at, sizeof value);
-  return value;
-}
-
-template <typename T>
-void write_element(std::byte* at, T value) {
-  std::memcpy(at, &value, sizeof value);
-}
-
-constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return divide_up(a, b) * b; }
 
 /// Copies elements of 4 or 8 bytes into contiguous rows, which must have room up to a multiple of 32 bytes.
 void copy_matrix(Isa isa, int element, const Matrix& from, std::int64_t rows, std::int64_t columns, std::byte* to,

@@ -100,13 +100,13 @@ Tensor pack_weights(Planner& planner, const Gemm& gemm, const Strided& weights, 
 /// A unit of work is a block of output channels and positions, for one image and group.
 class ConvKernel final : public Kernel {
  public:
-  ConvKernel(const KernelSite& site, const Gemm& gemm, const Batch& batch, bool pointwise, Tensor packed)
+  ConvKernel(const KernelRequest& request, const Gemm& gemm, const Batch& batch, bool pointwise, Tensor packed)
       : gemm_(gemm),
         batch_(batch),
-        epilogue_(site.planner.code(), site.epilogue, static_cast<int>(site.inputs.size())),
-        output_(static_cast<int>(site.inputs.size() + site.epilogue.operands.size())),
-        isa_(site.isa),
-        has_bias_(site.inputs.size() > bias_operand),
+        epilogue_(request.planner.code(), request.epilogue, static_cast<int>(request.inputs.size())),
+        output_(static_cast<int>(request.inputs.size() + request.epilogue.operands.size())),
+        isa_(request.isa),
+        has_bias_(request.inputs.size() > bias_operand),
         pointwise_(pointwise),
         packed_(std::move(packed)) {}
 
@@ -238,22 +238,22 @@ class ConvKernel final : public Kernel {
 
 }  // namespace
 
-KernelPlan plan_conv(const KernelSite& site, const WindowAxes& axes, std::int64_t groups) {
-  const Strided& weights = site.inputs[weights_operand];
-  const Strided& image = site.inputs[image_operand];
+KernelPlan plan_conv(const KernelRequest& request, const WindowAxes& axes, std::int64_t groups) {
+  const Strided& weights = request.inputs[weights_operand];
+  const Strided& image = request.inputs[image_operand];
   const Dim depth = product(std::span(weights.shape).subspan(1));
   const Dim rows = exact_div(weights.shape[0], groups);
   KernelPlan plan;
   plan.slots.resize(window_slot);
   Window::append_slots(axes, plan.slots);
-  const WindowLayout layout(site, groups,
+  const WindowLayout layout(request, groups,
                             {{0, rows * depth}, {image.strides[0], image.strides[1] * weights.shape[1]}, {0, rows}},
                             plan.slots);
 
-  const Gemm gemm(site.planner.code(), image.dtype);
+  const Gemm gemm(request.planner.code(), image.dtype);
   Dim row_blocks = ceil_div(rows, gemm.row_block());
   // Deep layers have few positions, so threads must be able to share the channels evenly.
-  const int threads = site.planner.threads();
+  const int threads = request.planner.threads();
   if (rows.is_constant() && rows.value() > 128) {
     row_blocks = std::min(round_up(row_blocks.value(), threads), divide_up(rows.value(), 64));
   }
@@ -262,10 +262,10 @@ KernelPlan plan_conv(const KernelSite& site, const WindowAxes& axes, std::int64_
       weights.constant && rows.is_constant() && depth.is_constant() && rows.value() * depth.value() >= 4096;
   Tensor packed;
   if (packs) {
-    packed = pack_weights(site.planner, gemm, weights, groups,
+    packed = pack_weights(request.planner, gemm, weights, groups,
                           Blocks::even(rows.value(), row_blocks.value(), gemm.tile_rows()), depth.value());
   }
-  const auto kernel = std::make_shared<ConvKernel>(site, gemm, layout.batch, is_pointwise(axes), std::move(packed));
+  const auto kernel = std::make_shared<ConvKernel>(request, gemm, layout.batch, is_pointwise(axes), std::move(packed));
 
   const std::int64_t column_block =
       jit::host_cpu().l2_bytes >= (1U << 20) && threads <= 2 ? max_columns : max_columns / 2;

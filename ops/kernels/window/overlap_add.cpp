@@ -17,8 +17,7 @@ class OverlapAddKernel final : public Kernel {
     for (std::int64_t unit = args.begin; unit < args.end; ++unit) {
       T bias = 0;
       if (has_bias_) {
-        bias =
-            read_element<T>(static_cast<const std::byte*>(args.data[1]) + unit % args.slots[channels_slot] * sizeof(T));
+        bias = load_at<T>(static_cast<const std::byte*>(args.data[1]) + unit % args.slots[channels_slot] * sizeof(T));
       }
       T* image = static_cast<T*>(args.data[has_bias_ ? 2 : 1]) + unit * window.size;
       std::fill_n(image, window.size, bias);
@@ -52,9 +51,9 @@ class OverlapAddKernel final : public Kernel {
 
 }  // namespace
 
-KernelPlan plan_overlap_add(const KernelSite& site, const WindowAxes& axes) {
-  const Strided& output = site.outputs[0];
-  const bool has_bias = site.inputs.size() > 1;
+KernelPlan plan_overlap_add(const KernelRequest& request, const WindowAxes& axes) {
+  const Strided& output = request.outputs[0];
+  const bool has_bias = request.inputs.size() > 1;
   KernelPlan plan;
   if (output.dtype == DType::float32) {
     plan.kernel = std::make_shared<OverlapAddKernel<float>>(has_bias);

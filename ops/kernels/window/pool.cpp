@@ -48,7 +48,7 @@ SHAPEVM_AVX2 void fold_vectors(const TapJob& shared) {
   float weights[max_channels][pass_taps] = {};
   for (std::int64_t i = 0; How == Fold::weighted_sum && i < job.images.count; ++i) {
     for (int tap = 0; tap < job.taps; ++tap) {
-      weights[i][tap] = read_element<float>(job.weights + i * job.weight_step + std::int64_t{tap} * 4);
+      weights[i][tap] = load_at<float>(job.weights + i * job.weight_step + std::int64_t{tap} * 4);
     }
   }
   auto* result = static_cast<__m256*>(job.results);
@@ -91,12 +91,11 @@ void fold_scalars(Fold how, const TapJob& job, std::int64_t tap) {
   std::int64_t at = 0;
   for (const Segment& segment : std::span(job.segments.data() + tap * max_columns, job.segments.size())) {
     for (std::int64_t i = 0; i < job.images.count; ++i, at += lanes) {
-      const T weight =
-          how == Fold::weighted_sum ? read_element<T>(job.weights + i * job.weight_step + tap * sizeof(T)) : 1;
+      const T weight = how == Fold::weighted_sum ? load_at<T>(job.weights + i * job.weight_step + tap * sizeof(T)) : 1;
       for (int lane = 0; lane < segment.count; ++lane) {
         const bool inside = lane >= segment.low && lane < segment.high;
         const std::int64_t offset = segment.offset + lane * job.lane_stride;
-        const T x = inside ? read_element<T>(job.images.first + i * job.images.step + offset * sizeof(T)) : 0;
+        const T x = inside ? load_at<T>(job.images.first + i * job.images.step + offset * sizeof(T)) : 0;
         T& result = static_cast<T*>(job.results)[at + lane];
         if (how != Fold::max) {
           result += weight * x;
@@ -144,7 +143,7 @@ std::int64_t column_major(const Window& window, std::int64_t offset) {
 template <typename T>
 class PoolKernel final : public Kernel {
  public:
-  PoolKernel(const KernelSite& site, const Batch& batch, Pooling pooling, BlockFormula epilogue)
+  PoolKernel(const KernelRequest& request, const Batch& batch, Pooling pooling, BlockFormula epilogue)
       : batch_(batch),
         epilogue_(std::move(epilogue)),
         pooling_(pooling),
@@ -152,10 +151,10 @@ class PoolKernel final : public Kernel {
               : pooling >= Pooling::average ? Fold::sum
                                             : Fold::max),
         image_(pooling == Pooling::weighted ? 1 : 0),
-        output_(static_cast<int>(site.inputs.size() + site.epilogue.operands.size())),
-        has_bias_(site.inputs.size() == 3),
-        has_indices_(site.outputs.size() == 2),
-        vectorized_(sizeof(T) == 4 && site.isa != Isa::portable && !has_indices_) {}
+        output_(static_cast<int>(request.inputs.size() + request.epilogue.operands.size())),
+        has_bias_(request.inputs.size() == 3),
+        has_indices_(request.outputs.size() == 2),
+        vectorized_(sizeof(T) == 4 && request.isa != Isa::portable && !has_indices_) {}
 
   bool run(const KernelArgs& args) const noexcept override {
     const Window window(args.slots + window_slot);
@@ -184,7 +183,7 @@ class PoolKernel final : public Kernel {
     const T identity = fold_ == Fold::max ? -std::numeric_limits<T>::infinity() : 0;
     for (std::size_t segment = 0; segment < job.segments.size(); ++segment) {
       for (std::int64_t i = 0; i < unit.rows; ++i, result += lanes) {
-        std::fill_n(result, lanes, has_bias_ ? read_element<T>(operands.data[2] + (unit.row + i) * element) : identity);
+        std::fill_n(result, lanes, has_bias_ ? load_at<T>(operands.data[2] + (unit.row + i) * element) : identity);
       }
     }
     if (!has_indices_) return;
@@ -291,19 +290,19 @@ class PoolKernel final : public Kernel {
 
 }  // namespace
 
-KernelPlan plan_pool(const KernelSite& site, const WindowAxes& axes, Pooling pooling) {
+KernelPlan plan_pool(const KernelRequest& request, const WindowAxes& axes, Pooling pooling) {
   const std::size_t image = pooling == Pooling::weighted ? 1 : 0;
-  std::vector<Dims> group_strides(site.inputs.size());
-  group_strides[image] = {site.inputs[image].strides[0]};
+  std::vector<Dims> group_strides(request.inputs.size());
+  group_strides[image] = {request.inputs[image].strides[0]};
   KernelPlan plan;
   plan.slots.resize(window_slot);
   Window::append_slots(axes, plan.slots);
-  const WindowLayout layout(site, 1, group_strides, plan.slots);
+  const WindowLayout layout(request, 1, group_strides, plan.slots);
   plan.slots[rows_slot] = layout.rows;
   plan.slots[columns_slot] = layout.columns;
   plan.slots[slices_slot] = layout.slices;
   plan.slots[input_bytes_slot] =
-      product(site.inputs[image].shape) * static_cast<std::int64_t>(size_of(site.inputs[image].dtype));
+      product(request.inputs[image].shape) * static_cast<std::int64_t>(size_of(request.inputs[image].dtype));
   plan.slots[row_blocks_slot] = ceil_div(layout.rows, max_channels);
   plan.slots[column_blocks_slot] = ceil_div(layout.columns, max_columns);
   plan.work = layout.count * plan.slots[row_blocks_slot] * plan.slots[column_blocks_slot];
@@ -315,15 +314,15 @@ KernelPlan plan_pool(const KernelSite& site, const WindowAxes& axes, Pooling poo
   plan.unit_flops = pooling == Pooling::weighted ? 2 * reads : reads;
   plan.unit_cost = floor_div(reads, 2) + 200;
 
-  const DType dtype = site.outputs[0].dtype;
-  BlockFormula epilogue(site.planner.code(), site.epilogue, static_cast<int>(site.inputs.size()));
+  const DType dtype = request.outputs[0].dtype;
+  BlockFormula epilogue(request.planner.code(), request.epilogue, static_cast<int>(request.inputs.size()));
   // At worst each position is a segment.
-  const auto lane_bytes = static_cast<std::int64_t>(size_of(dtype) + (site.outputs.size() == 2 ? 8 : 0));
+  const auto lane_bytes = static_cast<std::int64_t>(size_of(dtype) + (request.outputs.size() == 2 ? 8 : 0));
   plan.scratch_bytes = max(channels * columns * lanes * lane_bytes, epilogue.scratch_bytes(columns));
   if (dtype == DType::float32) {
-    plan.kernel = std::make_shared<PoolKernel<float>>(site, layout.batch, pooling, std::move(epilogue));
+    plan.kernel = std::make_shared<PoolKernel<float>>(request, layout.batch, pooling, std::move(epilogue));
   } else {
-    plan.kernel = std::make_shared<PoolKernel<double>>(site, layout.batch, pooling, std::move(epilogue));
+    plan.kernel = std::make_shared<PoolKernel<double>>(request, layout.batch, pooling, std::move(epilogue));
   }
   return plan;
 }

@@ -149,23 +149,23 @@ bool interpolate(const KernelArgs& args, RowAccumulator accumulate) {
 
 }  // namespace
 
-KernelPlan plan_resampling_taps(const KernelSite& site, const Resampling& how, Dim input_size) {
-  const Dims& table = site.outputs[0].shape;
+KernelPlan plan_resampling_taps(const KernelRequest& request, const Resampling& how, Dim input_size) {
+  const Dims& table = request.outputs[0].shape;
   const auto run = [how](const KernelArgs& args) { return find_taps(args, how); };
   return {fixed_kernel("resampling taps", run), {input_size, table[0], table[1]}, table[0], table[1] * 30};
 }
 
-KernelPlan plan_interpolation(const KernelSite& site, int axis) {
-  const DType dtype = site.inputs[0].dtype;
-  const ThreeAxes output(site.outputs[0].shape, axis, axis + 1);
-  const Dim taps = site.inputs[1].shape[1];
+KernelPlan plan_interpolation(const KernelRequest& request, int axis) {
+  const DType dtype = request.inputs[0].dtype;
+  const ThreeAxes output(request.outputs[0].shape, axis, axis + 1);
+  const Dim taps = request.inputs[1].shape[1];
   const auto apply = dtype == DType::float32 ? interpolate<float> : interpolate<double>;
-  const auto run = [apply, accumulate = row_accumulator(dtype, site.isa)](const KernelArgs& args) {
+  const auto run = [apply, accumulate = row_accumulator(dtype, request.isa)](const KernelArgs& args) {
     return apply(args, accumulate);
   };
   return {.kernel = fixed_kernel("interpolate", run),
-          .slots = {site.inputs[0].shape[axis], output.along, taps, output.inner},
-          .work = unless_empty(site.outputs[0].shape, output.outer * output.along),
+          .slots = {request.inputs[0].shape[axis], output.along, taps, output.inner},
+          .work = unless_empty(request.outputs[0].shape, output.outer * output.along),
           .unit_cost = taps * (floor_div(output.inner, 4) + 3),
           .unit_flops = taps * output.inner * 2};
 }

@@ -32,9 +32,9 @@ struct Resampling {
 /// The inputs are four float64 scalars: the scale's numerator and denominator, and the two ends of the crop.
 /// The outputs are int64 positions [size, taps] inside the input, their float64 weights, and bool [size], which is
 /// true where the coordinate lies outside the input.
-KernelPlan plan_resampling_taps(const KernelSite& site, const Resampling& how, Dim input_size);
+KernelPlan plan_resampling_taps(const KernelRequest& request, const Resampling& how, Dim input_size);
 
 /// The inputs are dense float32 or float64 data, the positions and the weights.
-KernelPlan plan_interpolation(const KernelSite& site, int axis);
+KernelPlan plan_interpolation(const KernelRequest& request, int axis);
 
 }  // namespace shapevm::ops

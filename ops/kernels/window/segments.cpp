@@ -4,11 +4,11 @@ namespace shapevm::ops {
 namespace {
 
 /// Sets `columns` and `slices`.
-std::vector<Strided> as_matrices(const KernelSite& site, std::int64_t groups, const std::vector<Dims>& group_strides,
-                                 Dim& columns, Dim& slices) {
-  std::vector<Strided> results = site.epilogue.operands;
-  results.insert(results.end(), site.outputs.begin(), site.outputs.end());
-  const Dims& shape = site.outputs[0].shape;
+std::vector<Strided> as_matrices(const KernelRequest& request, std::int64_t groups,
+                                 const std::vector<Dims>& group_strides, Dim& columns, Dim& slices) {
+  std::vector<Strided> results = request.epilogue.operands;
+  results.insert(results.end(), request.outputs.begin(), request.outputs.end());
+  const Dims& shape = request.outputs[0].shape;
   const std::size_t last = shape.size() - 1;
   std::size_t first_column = last;
   columns = shape[last];
@@ -26,8 +26,8 @@ std::vector<Strided> as_matrices(const KernelSite& site, std::int64_t groups, co
   matrix_shape.insert(matrix_shape.end(), shape.begin() + 2, shape.begin() + static_cast<std::ptrdiff_t>(first_column));
   matrix_shape.insert(matrix_shape.end(), {rows, columns});
   std::vector<Strided> matrices;
-  for (std::size_t i = 0; i < site.inputs.size(); ++i) {
-    matrices.push_back({site.inputs[i].dtype, matrix_shape, group_strides[i]});
+  for (std::size_t i = 0; i < request.inputs.size(); ++i) {
+    matrices.push_back({request.inputs[i].dtype, matrix_shape, group_strides[i]});
     matrices.back().strides.resize(matrix_shape.size());
   }
   for (const Strided& x : results) {
@@ -52,13 +52,13 @@ std::vector<Strided> as_matrices(const KernelSite& site, std::int64_t groups, co
 
 SHAPEVM_AVX2 __m256 read_lanes(const std::byte* at, std::int64_t stride, int low, int high) noexcept {
   float values[avx2::lanes] = {};
-  for (int lane = low; lane < high; ++lane) values[lane] = read_element<float>(at + lane * stride * 4);
+  for (int lane = low; lane < high; ++lane) values[lane] = load_at<float>(at + lane * stride * 4);
   return _mm256_loadu_ps(values);
 }
 
-WindowLayout::WindowLayout(const KernelSite& site, std::int64_t groups, const std::vector<Dims>& group_strides,
+WindowLayout::WindowLayout(const KernelRequest& request, std::int64_t groups, const std::vector<Dims>& group_strides,
                            Dims& slots)
-    : batch(as_matrices(site, groups, group_strides, columns, slices), 0, slots, rows, count) {}
+    : batch(as_matrices(request, groups, group_strides, columns, slices), 0, slots, rows, count) {}
 
 void Window::append_slots(const WindowAxes& axes, Dims& slots) {
   slots.emplace_back(std::ssize(axes));

@@ -97,7 +97,7 @@ class SegmentReader {
   }
 
  private:
-  float element(const std::byte* at, int lane) const { return read_element<float>(at + lane * stride_ * 4); }
+  float element(const std::byte* at, int lane) const { return load_at<float>(at + lane * stride_ * 4); }
 
   Segment segment_;
   std::int64_t stride_;
@@ -109,8 +109,8 @@ class SegmentReader {
 /// A result [n, channels, positions...] as a batch of matrices with a row for each channel of a group. Their columns
 /// are as many of the last axes as every output and epilogue operand can walk with one stride.
 struct WindowLayout {
-  /// `group_strides` has, for each of the site's inputs, its strides in elements between images and between groups.
-  WindowLayout(const KernelSite& site, std::int64_t groups, const std::vector<Dims>& group_strides, Dims& slots);
+  /// `group_strides` has, for each of the request's inputs, its strides in elements between images and between groups.
+  WindowLayout(const KernelRequest& request, std::int64_t groups, const std::vector<Dims>& group_strides, Dims& slots);
 
   Dim rows;
   Dim columns = 1;

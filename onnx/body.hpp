@@ -13,13 +13,13 @@
 #include "bytecode/program.hpp"
 #include "ops/operator.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 
-class Code;
+class Body;
 
 /// A register or a constant. The default is an omitted operand.
 struct Value {
-  Code* code = nullptr;
+  Body* code = nullptr;
   std::size_t id = 0;
 
   explicit operator bool() const { return code != nullptr; }
@@ -50,7 +50,7 @@ struct Argument {
   const Integers* list = nullptr;
 };
 
-class Code {
+class Body {
  public:
   /// Where two values want one name, the lower claim gets it. A graph's values claim 1 more than its depth.
   static constexpr int interface_claim = 0;
@@ -86,7 +86,7 @@ class Code {
   void jump(const std::string& label);
   void branch(Value condition, const std::string& then, const std::string& otherwise);
 
-  std::size_t position() const { return steps_.size(); }
+  std::size_t position() const { return lines_.size(); }
   /// Moves the instructions from `first` on to `destination`, which is earlier.
   void move_up(std::size_t first, std::size_t destination);
 
@@ -102,7 +102,7 @@ class Code {
     int claim = no_claim;
     bool is_used = false;
   };
-  struct Step {
+  struct Line {
     bytecode::Instruction instruction;
     Values args, outs;  ///< A literal's place in `args` is empty.
   };
@@ -115,11 +115,11 @@ class Code {
   void settle_names();
 
   std::vector<Register> registers_;
-  std::vector<Step> steps_;
+  std::vector<Line> lines_;
   std::vector<Input> inputs_;
   Values outputs_;
   std::map<std::string, Value> scalars_;
   std::size_t labels_ = 0;
 };
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx

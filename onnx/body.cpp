@@ -1,4 +1,4 @@
-#include "onnx/code.hpp"
+#include "onnx/body.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -9,7 +9,7 @@
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
 
-namespace shapevm::compiler::onnx {
+namespace shapevm::onnx {
 namespace {
 
 using bytecode::Literal;
@@ -32,18 +32,18 @@ ops::RegisterType Value::type() const { return code->registers_[id].type; }
 
 Tensor Value::constant() const { return code->registers_[id].constant; }
 
-Value Code::add_register(ops::RegisterType type) {
+Value Body::add_register(ops::RegisterType type) {
   registers_.push_back({type, {}, origin.stem.size() <= longest_name ? std::string(origin.stem) : ""});
   return {this, registers_.size() - 1};
 }
 
-Value Code::add_constant(Tensor tensor) {
+Value Body::add_constant(Tensor tensor) {
   const Value value = add_register({tensor.dtype()});
   registers_.back().constant = std::move(tensor);
   return value;
 }
 
-Value Code::scalar(double number, DType dtype) {
+Value Body::scalar(double number, DType dtype) {
   char digits[32];
   const std::string_view text(digits, std::to_chars(digits, digits + sizeof digits, number).ptr);
   const std::string key = cat({dtype, ":", text});
@@ -57,14 +57,14 @@ Value Code::scalar(double number, DType dtype) {
   return value;
 }
 
-void Code::name(Value value, std::string_view name, int claim) {
+void Body::name(Value value, std::string_view name, int claim) {
   Register& named = registers_[value.id];
   if (named.claim <= claim) return;
   named.name = name;
   named.claim = claim;
 }
 
-Value Code::add_input(bytecode::Input input, Value fallback) {
+Value Body::add_input(bytecode::Input input, Value fallback) {
   const Value value = add_register({input.dtype, input.is_sequence});
   name(value, input.name, interface_claim);
   registers_[value.id].is_used = true;
@@ -76,7 +76,7 @@ Value Code::add_input(bytecode::Input input, Value fallback) {
   return value;
 }
 
-void Code::add_output(Value value, std::string_view name) {
+void Body::add_output(Value value, std::string_view name) {
   if (value.constant() || registers_[value.id].name != name) value = copy(value);
   Register& output = registers_[value.id];
   output.name = name;
@@ -84,8 +84,8 @@ void Code::add_output(Value value, std::string_view name) {
   outputs_.push_back(value);
 }
 
-void Code::append(bytecode::Instruction instruction, Values args, Values outs) {
-  if (steps_.size() >= limits::instructions) {
+void Body::append(bytecode::Instruction instruction, Values args, Values outs) {
+  if (lines_.size() >= limits::instructions) {
     throw Error(ErrorCode::limit, cat({"the model passes the instruction limit of ", limits::instructions}));
   }
   for (const Values* values : {&args, &outs}) {
@@ -95,10 +95,10 @@ void Code::append(bytecode::Instruction instruction, Values args, Values outs) {
   }
   instruction.args.resize(args.size());
   if (!instruction.op.empty()) instruction.name = origin.node;
-  steps_.push_back({std::move(instruction), std::move(args), std::move(outs)});
+  lines_.push_back({std::move(instruction), std::move(args), std::move(outs)});
 }
 
-Values Code::emit(const ops::Operator& op, std::span<const Argument> args, Attributes attrs, std::size_t output_count,
+Values Body::emit(const ops::Operator& op, std::span<const Argument> args, Attributes attrs, std::size_t output_count,
                   Values into) {
   while (!args.empty() && args.back().kind == Argument::Kind::value && !args.back().value) {
     args = args.first(args.size() - 1);
@@ -134,7 +134,7 @@ Values Code::emit(const ops::Operator& op, std::span<const Argument> args, Attri
   return into;
 }
 
-void Code::move(Value to, Value from) {
+void Body::move(Value to, Value from) {
   if (to.type() != from.type()) {
     throw Error(ErrorCode::invalid_program,
                 cat({"a value is ", type_text(to.type()), " on one path and ", type_text(from.type()), " on another"}));
@@ -142,27 +142,27 @@ void Code::move(Value to, Value from) {
   if (to != from) append({.op = "move"}, {from}, {to});
 }
 
-Value Code::copy(Value value) {
+Value Body::copy(Value value) {
   const Value result = add_register(value.type());
   move(result, value);
   return result;
 }
 
-std::string Code::new_label(std::string_view role) { return cat({role, "_", ++labels_}); }
+std::string Body::new_label(std::string_view role) { return cat({role, "_", ++labels_}); }
 
-void Code::place(const std::string& label) { append({.target = label}, {}, {}); }
+void Body::place(const std::string& label) { append({.target = label}, {}, {}); }
 
-void Code::jump(const std::string& label) { append({.op = "jump", .target = label}, {}, {}); }
+void Body::jump(const std::string& label) { append({.op = "jump", .target = label}, {}, {}); }
 
-void Code::branch(Value condition, const std::string& then, const std::string& otherwise) {
+void Body::branch(Value condition, const std::string& then, const std::string& otherwise) {
   append({.op = "branch", .target = then, .otherwise = otherwise}, {condition}, {});
 }
 
-void Code::move_up(std::size_t first, std::size_t destination) {
-  std::rotate(steps_.begin() + destination, steps_.begin() + first, steps_.end());
+void Body::move_up(std::size_t first, std::size_t destination) {
+  std::rotate(lines_.begin() + destination, lines_.begin() + first, lines_.end());
 }
 
-void Code::settle_names() {
+void Body::settle_names() {
   std::map<int, std::vector<Register*>> by_claim;
   for (Register& entry : registers_) {
     if (entry.is_used) by_claim[entry.claim].push_back(&entry);
@@ -182,7 +182,7 @@ void Code::settle_names() {
   }
 }
 
-bytecode::Program Code::finish() && {
+bytecode::Program Body::finish() && {
   settle_names();
   bytecode::Program program;
   for (const Register& entry : registers_) {
@@ -195,8 +195,8 @@ bytecode::Program Code::finish() && {
     main.inputs.push_back(std::move(input.declared));
   }
   for (const Value output : outputs_) main.outputs.push_back(registers_[output.id].name);
-  main.code.reserve(steps_.size());
-  for (Step& step : steps_) {
+  main.code.reserve(lines_.size());
+  for (Line& step : lines_) {
     for (std::size_t i = 0; i < step.args.size(); ++i) {
       if (step.args[i]) step.instruction.args[i] = {Operand::Kind::name, registers_[step.args[i].id].name};
     }
@@ -206,4 +206,4 @@ bytecode::Program Code::finish() && {
   return program;
 }
 
-}  // namespace shapevm::compiler::onnx
+}  // namespace shapevm::onnx
