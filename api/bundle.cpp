@@ -22,7 +22,7 @@ constexpr char name_prefix = '.';
 bool is_bundle(std::string_view bytes) { return bytes.starts_with(signature); }
 
 std::string write_bundle(const bytecode::Program& program) {
-  std::string text = bytecode::to_json({{}, program.functions, program.comment});
+  std::string text = bytecode::to_json({{}, program.functions, program.comment, program.metadata, program.provenance});
   text.append(-(text_start + text.size()) % 64, ' ');  // The weights then lie aligned.
   const std::uint64_t length = text.size();
   std::string bytes = cat({signature, std::string_view(reinterpret_cast<const char*>(&length), sizeof length), text});

@@ -75,6 +75,11 @@ LoadOptions& LoadOptions::directory(std::string path) {
   return *this;
 }
 
+LoadOptions& LoadOptions::seed(std::uint64_t value) {
+  state_->seed = value;
+  return *this;
+}
+
 compiler::Options LoadOptions::State::for_compiler() const {
   const Isa best = jit::host_cpu().best_isa;
   if (isa > best) {

@@ -26,12 +26,16 @@ std::string hint(std::string_view name, std::vector<std::string> names) {
   return cat({" (it has ", names.empty() ? "none" : join(names), ")"});
 }
 
+std::vector<Dimension> dimensions_of(const std::vector<bytecode::Dimension>& shape) {
+  std::vector<Dimension> dimensions;
+  dimensions.reserve(shape.size());
+  for (const bytecode::Dimension& dimension : shape) dimensions.push_back({dimension.size, dimension.symbol});
+  return dimensions;
+}
+
 ValueInfo declared(const bytecode::Input& input, const bytecode::Program& program) {
   ValueInfo info{input.name, input.dtype, input.is_sequence};
-  if (input.shape) {
-    info.shape.emplace();
-    for (const bytecode::Dimension& dimension : *input.shape) info.shape->push_back({dimension.size, dimension.symbol});
-  }
+  if (input.shape) info.shape = dimensions_of(*input.shape);
   if (!input.default_constant.empty()) {
     info.default_value = std::ranges::find(program.constants, input.default_constant, &bytecode::Constant::name)->value;
   }
@@ -107,6 +111,24 @@ Program Program::with_function(std::string_view name) const {
   return Program(std::make_shared<const State>(state_->module, state_->options, name));
 }
 
+std::size_t Program::output_index(std::string_view name) const {
+  const bytecode::Function& entry = state_->entry();
+  const auto found = std::ranges::find(entry.outputs, name);
+  if (found != entry.outputs.end()) return static_cast<std::size_t>(found - entry.outputs.begin());
+  throw Error(ErrorCode::invalid_argument,
+              cat({"function ", quote(entry.name), " has no output ", quote(name), hint(name, entry.outputs)}));
+}
+
+std::optional<std::vector<Dimension>> Program::declared_shape(std::string_view output) const {
+  const std::vector<bytecode::DeclaredShape>& shapes = state_->entry().declared_shapes;
+  const auto found = std::ranges::find(shapes, output_names()[output_index(output)], &bytecode::DeclaredShape::output);
+  if (found == shapes.end()) return std::nullopt;
+  return dimensions_of(found->shape);
+}
+
+std::span<const std::string> Program::output_names() const noexcept { return state_->entry().outputs; }
+const Metadata& Program::metadata() const noexcept { return state_->source().metadata; }
+const Metadata& Program::provenance() const noexcept { return state_->source().provenance; }
 std::span<const ValueInfo> Program::inputs() const noexcept { return state_->inputs; }
 std::size_t Program::input_index(std::string_view name) const { return state_->input_index(name); }
 const LoadOptions& Program::options() const noexcept { return state_->options; }

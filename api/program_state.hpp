@@ -25,6 +25,7 @@ struct LoadOptions::State {
   bool perf_map = false;
   std::function<void(std::string_view, double)> progress;
   std::optional<std::string> directory;
+  std::optional<std::uint64_t> seed;
 
   /// With the defaults filled in. Throws if this CPU lacks the instruction set.
   compiler::Options for_compiler() const;

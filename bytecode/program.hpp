@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "bytecode/attributes.hpp"
@@ -70,6 +71,12 @@ struct Input {
   std::string default_constant;
 };
 
+/// The shape that a model's author wrote for an output. It is only ever shown.
+struct DeclaredShape {
+  std::string output;
+  std::vector<Dimension> shape;
+};
+
 struct Function {
   std::string name;
   std::vector<Input> inputs;
@@ -77,6 +84,7 @@ struct Function {
   std::vector<std::string> requirements;
   std::vector<Instruction> code;
   std::string comment;
+  std::vector<DeclaredShape> declared_shapes;
 };
 
 struct Constant {
@@ -84,10 +92,15 @@ struct Constant {
   Tensor value;  ///< Its data may be unaligned, where it lies in a mapped file.
 };
 
+/// Keys and their values, with no key twice.
+using Metadata = std::vector<std::pair<std::string, std::string>>;
+
 struct Program {
   std::vector<Constant> constants;
   std::vector<Function> functions;
   std::string comment;
+  Metadata metadata;    ///< The model's own.
+  Metadata provenance;  ///< What an imported file says of its making, such as "producer_name".
 };
 
 /// Such as "y = where(cond, x, other)".

@@ -7,8 +7,8 @@ if(NOT nanobind_ROOT OR NOT Python_NumPy_FOUND)
 endif()
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(shapevm_python NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP PROTECT_STACK
-  native/arrays.cpp native/debugger.cpp native/interruptions.cpp native/module.cpp native/records.cpp native/runner.cpp)
+file(GLOB_RECURSE native_sources CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(shapevm_python NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP PROTECT_STACK ${native_sources})
 set_source_files_properties(native/debugger.cpp native/module.cpp native/records.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 target_link_libraries(shapevm_python PRIVATE shapevm_static Python::NumPy)
@@ -18,11 +18,14 @@ target_link_options(shapevm_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc
 # The package is assembled in the build folder, from links to its sources.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/shapevm)
 set_target_properties(shapevm_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
-file(MAKE_DIRECTORY ${package})
-file(GLOB package_files CONFIGURE_DEPENDS shapevm/*.py shapevm/*.pyi shapevm/py.typed)
-foreach(source ${package_files})
-  cmake_path(GET source FILENAME name)
-  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+file(GLOB_RECURSE old_links ${package}/*.py)
+file(REMOVE ${old_links} ${package}/py.typed)
+file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/shapevm
+     shapevm/*.py shapevm/*.pyi shapevm/py.typed)
+foreach(name ${package_files})
+  cmake_path(GET name PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package}/${folder})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/shapevm/${name} ${package}/${name} SYMBOLIC)
 endforeach()
 
 if(SKBUILD)

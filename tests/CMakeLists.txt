@@ -10,7 +10,7 @@ endif()
 
 add_custom_target(unit_tests)
 foreach(folder core shape bytecode jit ops onnx vm compiler api)
-  file(GLOB test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(test_sources)
     add_executable(test_${folder} ${test_sources})
     target_link_libraries(test_${folder} PRIVATE shapevm_static catch_main)

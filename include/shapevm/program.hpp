@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "shapevm/isa.hpp"
@@ -45,6 +46,8 @@ class SHAPEVM_API LoadOptions {
   LoadOptions& on_progress(std::function<void(std::string_view stage, double done)> callback);
   /// Where a program loaded from memory has its weight files. Without it, such a program may name no file.
   LoadOptions& directory(std::string path);
+  /// Each VM then draws the same random numbers in every process. Without it, each VM draws its own.
+  LoadOptions& seed(std::uint64_t value);
 
   struct SHAPEVM_HIDDEN State;
   const State& state() const noexcept { return *state_; }
@@ -70,6 +73,9 @@ struct SHAPEVM_API ValueInfo {
   std::string type_text() const;
 };
 
+/// Keys and their values, in the file's order. No key is there twice.
+using Metadata = std::vector<std::pair<std::string, std::string>>;
+
 /// What is known of an input before a run.
 struct InputShape {
   std::string name;
@@ -80,7 +86,8 @@ struct InputShape {
 /// A shared handle to a verified, compiled program. Any number of threads may use it at once.
 class SHAPEVM_API Program {
  public:
-  /// JSON, ONNX or the result of `serialize`, told apart by content. Weights stay mapped: do not change their files.
+  /// JSON, ONNX or the result of `serialize`, told apart by content. The program owns its weights: once this has
+  /// returned, its files may change or go.
   static Program load(const std::string& path, const LoadOptions& options = {});
   /// The same from bytes, which need not outlive the call.
   static Program from_memory(std::string_view bytes, const LoadOptions& options = {});
@@ -93,9 +100,21 @@ class SHAPEVM_API Program {
   std::span<const ValueInfo> outputs() const;
   /// Throws ErrorCode::invalid_input, with the nearest name, if there is no such input.
   std::size_t input_index(std::string_view name) const;
+  /// The same for an output, with ErrorCode::invalid_argument.
+  std::size_t output_index(std::string_view name) const;
+  /// The names in `outputs`, which need no shape inference.
+  std::span<const std::string> output_names() const noexcept;
+  /// The shape that the model's author wrote for an output, if any. Nothing checks it: `outputs` has what is proved.
+  std::optional<std::vector<Dimension>> declared_shape(std::string_view output) const;
   /// The outputs for inputs of these shapes, without running. Throws the Error that a shape check of the run would.
   /// A size that depends on data, or on an input that is not given, stays symbolic.
   std::vector<ValueInfo> output_shapes(std::span<const InputShape> inputs) const;
+
+  /// The model's own keys and values, such as an ONNX file's `metadata_props`.
+  const Metadata& metadata() const noexcept;
+  /// What an ONNX file says of its making, under those of these keys that it fills: producer_name, producer_version,
+  /// domain, version, description, graph_name and graph_description.
+  const Metadata& provenance() const noexcept;
 
   const LoadOptions& options() const noexcept;
   Isa isa() const noexcept;
@@ -117,7 +136,8 @@ class SHAPEVM_API Program {
   /// A Graphviz drawing with symbolic shapes and fused groups.
   std::string dot() const;
 
-  /// Writes the program as JSON, with its large constants in a safetensors file beside it.
+  /// Writes the program as JSON, with its large constants in a safetensors file beside it. That file gets a name which
+  /// replaces nothing but the weights of an earlier `save` to `path`.
   void save(const std::string& path) const;
   /// The program and its weights, for `from_memory`. Options and custom operators are not part of it.
   std::string serialize() const;
@@ -132,6 +152,7 @@ class SHAPEVM_API Program {
 };
 
 /// Does what `Program::load(source, options).save(destination)` does, but only verifies and compiles nothing.
+/// It refuses to replace `source`.
 SHAPEVM_API void convert(const std::string& source, const std::string& destination, const LoadOptions& options = {});
 
 }  // namespace shapevm

@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "shapevm/named_tensor.hpp"
@@ -65,6 +66,12 @@ class SHAPEVM_API VM {
   std::vector<NamedTensor> run(std::span<const NamedTensor> inputs);
   std::vector<NamedTensor> run(std::initializer_list<NamedTensor> inputs) {
     return run(std::span<const NamedTensor>(inputs.begin(), inputs.size()));
+  }
+  /// Gives only the declared outputs that `outputs` names, in that order.
+  std::vector<NamedTensor> run(std::span<const NamedTensor> inputs, std::span<const std::string> outputs);
+  std::vector<NamedTensor> run(std::initializer_list<NamedTensor> inputs, std::initializer_list<std::string> outputs) {
+    return run(std::span<const NamedTensor>(inputs.begin(), inputs.size()),
+               std::span<const std::string>(outputs.begin(), outputs.size()));
   }
 
   /// Of the last run, finished or failed.
