@@ -9,14 +9,15 @@ add_compile_options($<$<CONFIG:Release>:-O1>)
 # The parser runs once, and takes three times as long to compile when it is optimized.
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-# The REPL without a terminal, which a fuzzer links too.
-add_library(shapevm_repl STATIC
-  repl/commands.cpp repl/registers.cpp repl/session.cpp repl/stepping.cpp slice.cpp tensor_text.cpp values.cpp words.cpp)
-target_link_libraries(shapevm_repl PUBLIC shapevm_static fmt::fmt)
+# All of the command but `main`, which a fuzzer links too.
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM command_sources ${CMAKE_CURRENT_SOURCE_DIR}/main.cpp)
+add_library(shapevm_repl STATIC ${command_sources})
+target_include_directories(shapevm_repl SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})
+target_link_libraries(shapevm_repl PUBLIC shapevm_static fmt::fmt ${EDIT_LIBRARY} ${CMAKE_DL_LIBS})
 
-add_executable(shapevm_command arguments.cpp bench.cpp commands.cpp main.cpp progress.cpp terminal.cpp)
-target_include_directories(shapevm_command SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})
-target_link_libraries(shapevm_command PRIVATE shapevm_repl ${EDIT_LIBRARY})
+add_executable(shapevm_command main.cpp)
+target_link_libraries(shapevm_command PRIVATE shapevm_repl)
 target_link_options(shapevm_command PRIVATE LINKER:--gc-sections)
 set_target_properties(shapevm_command PROPERTIES OUTPUT_NAME shapevm RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

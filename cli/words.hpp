@@ -1,7 +1,7 @@
 // Taking typed text apart, and refusing it.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdint>
 #include <optional>
