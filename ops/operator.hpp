@@ -83,6 +83,11 @@ struct Operator {
   Tensor (*direct)(std::span<Tensor> args, const Attributes&) = nullptr;
   /// A host's operator, which is never run at load.
   bool is_custom = false;
+  /// Draws from the VM's stream of random numbers.
+  bool is_random = false;
+
+  /// Whether equal operands give equal results, so that uses may be merged or moved.
+  bool is_pure() const { return !is_custom && !is_random; }
 };
 
 /// Every built-in operator, sorted by name.

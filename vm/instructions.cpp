@@ -82,7 +82,9 @@ void Machine::run_direct(const Instruction& instruction, Tensor* registers) {
   const Observer::Time start = observer_ != nullptr ? Governor::Clock::now() : Observer::Time();
   try {
     HeapSource source(heap_);
-    out = instruction.op->direct({pending_.data(), count}, instruction.attrs);
+    Tensor result = instruction.op->direct({pending_.data(), count}, instruction.attrs);
+    supervisor_.rethrow_if_stopped();
+    out = std::move(result);
   } catch (const Error& error) {
     restore();
     throw located(error, stack_.back().pc, true);

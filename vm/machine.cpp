@@ -220,7 +220,9 @@ SHAPEVM_INLINE void Machine::run_step(const Region& region, const Step& step) {
   std::int64_t cost = 0;
   const bool is_short = !__builtin_mul_overflow(work, slots[step.unit_cost_slot], &cost) &&
                         cost < 2 * cycles_per_thread && (governor_.cycles -= cost) > 0;
-  if (!(is_short ? step.kernel->run(args) : run_long_step(region, step, args))) [[unlikely]] {
+  const bool succeeded = is_short ? step.kernel->run(args) : run_long_step(region, step, args);
+  supervisor_.rethrow_if_stopped();
+  if (!succeeded) [[unlikely]] {
     throw compiler_.explain(run_state(), step, fault_);
   }
 }
@@ -237,7 +239,7 @@ bool Machine::run_long_step(const Region& region, const Step& step, ops::KernelA
   split.scratch_stride = (slots_[region.scratch_bytes_slot] + Heap::alignment - 1) & -Heap::alignment;
   heap_.reserve(scratch_, split.scratch_stride * split.threads);
   args.scratch = scratch_.data;
-  return run_split(*step.kernel, args, split, governor_);
+  return run_split(*step.kernel, args, split, governor_, supervisor_);
 }
 
 SHAPEVM_INLINE std::uint32_t Machine::commit(const Region& region, Tensor* registers) noexcept {
@@ -269,6 +271,8 @@ SHAPEVM_INLINE std::uint32_t Machine::commit(const Region& region, Tensor* regis
 }
 
 bool Machine::dispatch() try {
+  supervisor_.adopt_thread();
+  const ops::RunContext::Scope scope(&supervisor_);
   for (;;) {  // Once per call or return.
     Site& site = stack_.back();
     const Function& function = executable_.functions[site.function];

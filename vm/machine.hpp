@@ -15,6 +15,7 @@
 #include "vm/governor.hpp"
 #include "vm/heap.hpp"
 #include "vm/observer.hpp"
+#include "vm/supervisor.hpp"
 
 namespace shapevm::vm {
 
@@ -38,6 +39,8 @@ class Machine {
 
   Heap& heap() noexcept { return heap_; }
   Governor& governor() noexcept { return governor_; }
+  /// Starts the stream of random numbers again.
+  void set_seed(std::optional<std::uint64_t> seed) noexcept { supervisor_.set_seed(seed); }
   const Stats& stats() const noexcept { return stats_; }
   void set_observer(Observer* observer) noexcept { observer_ = observer; }
 
@@ -109,6 +112,7 @@ class Machine {
   SiteCompiler& compiler_;
   const int threads_;
   Governor governor_;
+  Supervisor supervisor_{governor_};
   Stats stats_;
   Observer* observer_ = nullptr;
   bool stepping_ = false;

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
-#include <exception>
+#include <chrono>
 #include <mutex>
+#include <thread>
 
 #include "vm/thread_pool.hpp"
 
@@ -16,24 +17,29 @@ constexpr std::int64_t fewest_cycles = cycles_per_thread / 2;
 
 class SplitJob final : public Job {
  public:
-  SplitJob(const ops::Kernel& kernel, const ops::KernelArgs& args, const Split& split, Governor& governor)
-      : kernel_(kernel), args_(args), split_(split), governor_(governor), next_(args.begin) {}
+  SplitJob(const ops::Kernel& kernel, const ops::KernelArgs& args, const Split& split, Governor& governor,
+           Supervisor& supervisor)
+      : kernel_(kernel), args_(args), split_(split), governor_(governor), supervisor_(supervisor), next_(args.begin) {}
 
   void work(int thread) noexcept override {
     ops::Fault fault;
     ops::KernelArgs args = args_;
     args.scratch += thread * split_.scratch_stride;
     args.fault = &fault;
-    while (claim(args)) {
-      if (!kernel_.run(args)) return record(fault, args.begin);
+    const ops::RunContext::Scope scope(&supervisor_);
+    ++working_;
+    while (!supervisor_.has_stopped() && claim(args)) {
+      if (!kernel_.run(args)) record(fault, args.begin);
       if (thread == 0) account(args.end - args.begin);
+    }
+    --working_;
+    // Only the caller can learn of a cancel, so it stays on watch while others are in long units.
+    while (thread == 0 && split_.unit_cost > most_cycles && working_ > 0 && supervisor_.may_continue()) {
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
   }
 
-  bool finish() const {
-    if (interruption_) std::rethrow_exception(interruption_);
-    return fault_begin_ == INT64_MAX;
-  }
+  bool succeeded() const { return fault_begin_ == INT64_MAX; }
 
  private:
   /// Ranges shrink towards the end, so that there are few of them and the threads still finish together.
@@ -62,20 +68,15 @@ class SplitJob final : public Job {
 
   void account(std::int64_t units) noexcept {
     governor_.cycles -= units * split_.unit_cost;
-    if (governor_.cycles > 0) return;
-    try {
-      governor_.check();
-    } catch (...) {
-      interruption_ = std::current_exception();
-      stop();
-    }
+    if (governor_.cycles <= 0) supervisor_.may_continue();
   }
 
   const ops::Kernel& kernel_;
   const ops::KernelArgs& args_;
   const Split& split_;
   Governor& governor_;
-  std::exception_ptr interruption_;
+  Supervisor& supervisor_;
+  std::atomic<int> working_{0};
   std::mutex fault_mutex_;
   std::int64_t fault_begin_ = INT64_MAX;
   alignas(64) std::atomic<std::int64_t> next_;
@@ -83,10 +84,11 @@ class SplitJob final : public Job {
 
 }  // namespace
 
-bool run_split(const ops::Kernel& kernel, const ops::KernelArgs& args, const Split& split, Governor& governor) {
-  SplitJob job(kernel, args, split, governor);
+bool run_split(const ops::Kernel& kernel, const ops::KernelArgs& args, const Split& split, Governor& governor,
+               Supervisor& supervisor) {
+  SplitJob job(kernel, args, split, governor, supervisor);
   run_on_pool(job, split.threads);
-  return job.finish();
+  return job.succeeded();
 }
 
 }  // namespace shapevm::vm

@@ -6,6 +6,7 @@
 
 #include "ops/kernels/kernel.hpp"
 #include "vm/governor.hpp"
+#include "vm/supervisor.hpp"
 
 namespace shapevm::vm {
 
@@ -18,7 +19,8 @@ struct Split {
   std::size_t scratch_stride = 0;  ///< Bytes from one thread's scratch to the next one's.
 };
 
-/// Does what `kernel.run(args)` does, and reports the same fault. Throws what the governor throws.
-bool run_split(const ops::Kernel& kernel, const ops::KernelArgs& args, const Split& split, Governor& governor);
+/// Does what `kernel.run(args)` does, and reports the same fault. The supervisor may stop it early.
+bool run_split(const ops::Kernel& kernel, const ops::KernelArgs& args, const Split& split, Governor& governor,
+               Supervisor& supervisor);
 
 }  // namespace shapevm::vm

@@ -61,7 +61,7 @@ void Trace::apply(const vm::Instruction& instruction) {
   key.add(static_cast<std::int64_t>(instruction.opcode)).add(instruction.op);
   for (const ops::Value arg : args) key.add(arg);
   const ops::Values* results = nullptr;
-  if (instruction.op != nullptr && !instruction.op->is_custom) {
+  if (instruction.op != nullptr && instruction.op->is_pure()) {
     for (auto [same, last] = applied_.equal_range(key.bytes); same != last && results == nullptr; ++same) {
       const vm::Instruction& earlier = *same->second.instruction;
       if (earlier.attrs == instruction.attrs && earlier.outs.size() == instruction.outs.size()) {

@@ -112,7 +112,7 @@ class Hoister {
 
   /// The only write to a register comes before every read of it, so it can move up or be skipped on later trips.
   bool is_movable(const vm::Instruction& instruction) const {
-    const bool is_pure = instruction.op != nullptr ? !instruction.op->is_custom && instruction.opcode != Opcode::direct
+    const bool is_pure = instruction.op != nullptr ? instruction.op->is_pure() && instruction.opcode != Opcode::direct
                                                    : instruction.opcode == Opcode::move;
     return is_pure && std::all_of(instruction.outs.begin(), instruction.outs.end(),
                                   [&](std::uint32_t reg) { return registers_[reg].writes == 1; });
