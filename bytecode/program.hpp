@@ -35,10 +35,14 @@ struct Literal {
 };
 
 struct Operand {
-  enum class Kind : std::uint8_t { omitted, name, literal };
+  enum class Kind : std::uint8_t { omitted, name, literal, size, sizes };
   Kind kind = Kind::omitted;
   std::string name;  ///< A register or a constant.
   Literal literal;
+  /// Dimension expressions: one for `size`, an int64 scalar, and any number for `sizes`, an int64 vector.
+  std::vector<std::string> dims;
+
+  bool has_dims() const { return kind == Kind::size || kind == Kind::sizes; }
 };
 
 struct Instruction {
@@ -60,7 +64,8 @@ struct Instruction {
 struct Dimension {
   std::optional<std::int64_t> size;
   std::string symbol;
-  bool is_hint = false;  ///< The symbol usually holds, and a run where it does not is still valid.
+  bool is_hint = false;        ///< The symbol usually holds, and a run where it does not is still valid.
+  bool is_expression = false;  ///< Set by the verifier: `symbol` is an expression over the inputs' other symbols.
 };
 
 struct Input {
