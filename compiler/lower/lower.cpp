@@ -215,8 +215,10 @@ class Lowering {
       const auto add_pointer = [&](const Access& access) {
         step.pointers.push_back(pointer_to(access.node, access.layout.offset));
         Dim count = 1;
-        for (std::size_t axis = 0; axis < access.layout.shape.size(); ++axis) {
-          if (access.layout.strides[axis] != 0) count = count * access.layout.shape[axis];
+        const bool is_table = plan.picks_from_table && step.pointers.size() == 1;
+        const Layout& touched = (is_table ? task.outputs.front() : access).layout;
+        for (std::size_t axis = 0; axis < touched.shape.size(); ++axis) {
+          if (touched.strides[axis] != 0) count = count * touched.shape[axis];
         }
         traffic = traffic + bytes_of(access.node->dtype, count);
       };

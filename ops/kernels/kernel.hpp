@@ -72,6 +72,8 @@ struct KernelPlan {
   Dim scratch_bytes = 0;
   /// Floating-point operations per unit, for profiles.
   Dim unit_flops = 0;
+  /// For profiles: input 0 is a table, of which the kernel reads only as much as it writes.
+  bool picks_from_table = false;
 };
 
 /// An operand's layout. Strides count elements and may be 0 or negative. An axis of constant size 1 has stride 0.

@@ -269,7 +269,11 @@ KernelPlan plan_gather_slices(const KernelRequest& request, SliceIndexing indexi
   append_sizes(slots, data.shape, indexing);
   const SliceLocator locator{indexing, has_narrow_indices(request)};
   const auto run = [locator](const KernelArgs& args) { return gather_slices(args, locator); };
-  return {fixed_kernel("gather", run), slots, blocks * count, floor_div(bytes, 8) + 3};
+  return {.kernel = fixed_kernel("gather", run),
+          .slots = slots,
+          .work = blocks * count,
+          .unit_cost = floor_div(bytes, 8) + 3,
+          .picks_from_table = true};
 }
 
 KernelPlan plan_scatter_slices(const KernelRequest& request, int depth, std::optional<Primitive> primitive) {
@@ -292,9 +296,11 @@ KernelPlan plan_gather_elements(const KernelRequest& request, int axis) {
   const auto run = [walk](const KernelArgs& args) {
     return walk.walk(args, args.slots, bytes_of(args, 0), bytes_of(args, 2), args.begin, args.end);
   };
-  return {fixed_kernel("gather elements", run),
-          ElementWalk::slots(request.inputs[0], request.inputs[1], request.outputs[0], axis),
-          unless_empty(shape, ThreeAxes(shape, 0, walk.rank - 1).along), shape.back()};
+  return {.kernel = fixed_kernel("gather elements", run),
+          .slots = ElementWalk::slots(request.inputs[0], request.inputs[1], request.outputs[0], axis),
+          .work = unless_empty(shape, ThreeAxes(shape, 0, walk.rank - 1).along),
+          .unit_cost = shape.back(),
+          .picks_from_table = true};
 }
 
 KernelPlan plan_scatter_elements(const KernelRequest& request, int axis, std::optional<Primitive> primitive) {
