@@ -140,7 +140,7 @@ RegisterType cast_type(Operator::OperandTypes, const Attributes& attrs, std::siz
 }
 
 Values define_assert(Builder& builder, const Call& call) {
-  refuse_zeros(builder, call.args[0], 1, ErrorCode::shape, printable(call.attrs["message"].text));
+  refuse_zeros(builder, call.args[0], 1, ErrorCode::assertion, printable(call.attrs["message"].text));
   return {};
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 constinit shapevm_error no_memory;
 
-static_assert(static_cast<int>(ErrorCode::custom_operator) == SHAPEVM_CUSTOM_OPERATOR);
+static_assert(static_cast<int>(ErrorCode::assertion) == SHAPEVM_ASSERTION);
 
 template <typename T>
 const T* entry(const std::vector<T>& entries, std::size_t index) {

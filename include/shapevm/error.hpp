@@ -28,6 +28,7 @@ enum class ErrorCode : int {
   deadline = 13,         ///< The deadline passed.
   cancelled = 14,        ///< The host cancelled the run.
   custom_operator = 15,  ///< A host's kernel reported a failure.
+  assertion = 16,        ///< The condition of an `assert` did not hold.
 };
 
 /// One instruction of the program as written.

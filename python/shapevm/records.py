@@ -30,6 +30,7 @@ class ErrorCode(_Word):
     DEADLINE = "deadline"
     CANCELLED = "cancelled"
     CUSTOM_OPERATOR = "custom_operator"
+    ASSERTION = "assertion"
 
 
 @dataclass(frozen=True)
