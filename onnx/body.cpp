@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <unordered_map>
+#include <utility>
 
 #include "core/limits.hpp"
 #include "core/text.hpp"
@@ -26,9 +27,29 @@ Literal literal_of(const Argument& argument) {
 
 std::string type_text(ops::RegisterType type) { return cat({type.is_sequence ? "a sequence of " : "", type.dtype}); }
 
+std::span<const Argument> without_omitted_end(std::span<const Argument> args) {
+  while (!args.empty() && args.back().kind == Argument::Kind::value && !args.back().value) {
+    args = args.first(args.size() - 1);
+  }
+  return args;
+}
+
+/// Whether its results hold nothing but elements of its operands, so that they are exact in any dtype.
+bool only_moves(const ops::Operator& op) {
+  constexpr std::string_view names[] = {
+      "broadcast_like",  "broadcast_to", "concat",        "expand_dims", "flatten",  "gather",
+      "gather_elements", "gather_nd",    "move_axis",     "reshape",     "shape",    "size",
+      "split",           "squeeze",      "strided_slice", "tile",        "transpose"};
+  return std::ranges::find(names, op.name) != std::end(names);
+}
+
 }  // namespace
 
-ops::RegisterType Value::type() const { return code->registers_[id].type; }
+ops::RegisterType Value::type() const {
+  ops::RegisterType type = code->registers_[id].type;
+  type.dtype = stands_for.value_or(type.dtype);
+  return type;
+}
 
 Tensor Value::constant() const { return code->registers_[id].constant; }
 
@@ -44,6 +65,11 @@ Value Body::add_constant(Tensor tensor) {
 }
 
 Value Body::scalar(double number, DType dtype) {
+  if (!is_half(dtype)) return scalar_as_held(number, dtype);
+  return {this, scalar_as_held(number, DType::float32).id, dtype};
+}
+
+Value Body::scalar_as_held(double number, DType dtype) {
   char digits[32];
   const std::string_view text(digits, std::to_chars(digits, digits + sizeof digits, number).ptr);
   const std::string key = cat({dtype, ":", text});
@@ -77,7 +103,10 @@ Value Body::add_input(bytecode::Input input, Value fallback) {
 }
 
 void Body::add_output(Value value, std::string_view name) {
-  if (value.constant() || registers_[value.id].name != name) value = copy(value);
+  if (value.constant() || registers_[value.id].name != name) {
+    const Value source = std::exchange(value, add_register(value.type()));
+    move(value, source);
+  }
   Register& output = registers_[value.id];
   output.name = name;
   output.claim = interface_claim;
@@ -98,32 +127,38 @@ void Body::append(bytecode::Instruction instruction, Values args, Values outs) {
   lines_.push_back({std::move(instruction), std::move(args), std::move(outs)});
 }
 
-Values Body::emit(const ops::Operator& op, std::span<const Argument> args, Attributes attrs, std::size_t output_count,
-                  Values into) {
-  while (!args.empty() && args.back().kind == Argument::Kind::value && !args.back().value) {
-    args = args.first(args.size() - 1);
-  }
-  Values values;
+Body::Types Body::operand_types(const ops::Operator& op, std::span<const Argument> args, std::size_t output_count) {
   std::vector<bool> given;
-  std::vector<std::optional<ops::RegisterType>> register_types;
+  Types register_types;
   for (const Argument& argument : args) {
-    values.push_back(argument.value);
     given.push_back(argument.value || argument.kind != Argument::Kind::value);
     register_types.push_back(argument.value ? std::optional(argument.value.type()) : std::nullopt);
   }
   ops::check_counts(op, given, output_count);
   register_types.resize(std::max(args.size(), op.operands.size()));
-
-  bytecode::Instruction instruction{.op = op.name, .args = std::vector<Operand>(args.size())};
-  std::vector<std::optional<ops::RegisterType>> types = register_types;
+  Types types = register_types;
   for (std::size_t i = 0; i < args.size(); ++i) {
     if (args[i].kind == Argument::Kind::value) continue;
-    Literal literal = literal_of(args[i]);
-    types[i] = {ops::literal_dtype(op, register_types, i, literal.natural_dtype())};
+    types[i] = {ops::literal_dtype(op, register_types, i, literal_of(args[i]).natural_dtype())};
+  }
+  return types;
+}
+
+Values Body::emit_as_held(const ops::Operator& op, std::span<const Argument> args, Attributes attrs,
+                          std::size_t output_count, Values into) {
+  args = without_omitted_end(args);
+  std::vector<Argument> held(args.begin(), args.end());
+  Values values;
+  for (Argument& argument : held) values.push_back(argument.value = argument.value.held());
+  const Types types = operand_types(op, held, output_count);
+
+  bytecode::Instruction instruction{.op = op.name, .args = std::vector<Operand>(args.size())};
+  for (std::size_t i = 0; i < args.size(); ++i) {
+    if (args[i].kind == Argument::Kind::value) continue;
     if (std::isfinite(args[i].real)) {
-      instruction.args[i] = {Operand::Kind::literal, {}, std::move(literal)};
+      instruction.args[i] = {Operand::Kind::literal, {}, literal_of(args[i])};
     } else {  // JSON has no such number.
-      values[i] = scalar(args[i].real, types[i]->dtype);
+      values[i] = scalar_as_held(args[i].real, types[i]->dtype);
     }
   }
 
@@ -134,16 +169,45 @@ Values Body::emit(const ops::Operator& op, std::span<const Argument> args, Attri
   return into;
 }
 
+Value Body::widened(Value value) {
+  if (!value || value.stands_for || !is_half(value.dtype()) || value.type().is_sequence) return value;
+  const Argument operand[] = {value};
+  return {this, emit_as_held(*ops::find_operator("cast"), operand, {{{"dtype", "float32"}}}, 1)[0].id, value.dtype()};
+}
+
+Values Body::emit(const ops::Operator& op, std::span<const Argument> args, Attributes attrs, std::size_t output_count,
+                  Values into) {
+  args = without_omitted_end(args);
+  // The model's own dtypes decide whether the instruction is valid, and what its results stand for.
+  const auto types =
+      ops::result_types(op, operand_types(op, args, output_count), ops::complete_attributes(op, attrs), output_count);
+  const bool stays_narrow = only_moves(op) && std::ranges::none_of(args, [](const Argument& one) {
+                              return one.value.stands_for.has_value();
+                            });
+  std::vector<Argument> wide(args.begin(), args.end());
+  for (Argument& argument : wide) argument.value = stays_narrow ? argument.value : widened(argument.value);
+  for (auto& [name, value] : attrs.entries) {
+    if (name == "dtype" && is_half(dtype_named(value.text).value_or(DType::float32))) value = "float32";
+  }
+  Values results = emit_as_held(op, wide, std::move(attrs), output_count, std::move(into));
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (results[i].dtype() != types[i].dtype) results[i].stands_for = types[i].dtype;
+  }
+  return results;
+}
+
 void Body::move(Value to, Value from) {
   if (to.type() != from.type()) {
     throw Error(ErrorCode::invalid_program,
                 cat({"a value is ", type_text(to.type()), " on one path and ", type_text(from.type()), " on another"}));
   }
-  if (to != from) append({.op = "move"}, {from}, {to});
+  if (to != from) append({.op = "move"}, {to.stands_for ? widened(from) : from}, {to});
 }
 
 Value Body::copy(Value value) {
-  const Value result = add_register(value.type());
+  value = widened(value);  // Another path may write a wide value to the same register.
+  Value result = add_register(value.held().type());
+  result.stands_for = value.stands_for;
   move(result, value);
   return result;
 }

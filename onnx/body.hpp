@@ -1,10 +1,14 @@
 // The function being written: typed registers, constants and instructions. Registers get their names last, so that
 // a model's own names go to its own values whatever the importer adds.
+//
+// What a model computes in 16-bit floats is held in float32, so that nothing overflows or rounds between nodes.
+// Converters see the model's dtypes all the same. Weights and inputs stay narrow until an instruction computes on them.
 #pragma once
 
 #include <cstdint>
 #include <initializer_list>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,14 +21,21 @@ namespace shapevm::onnx {
 
 class Body;
 
+constexpr bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
+
 /// A register or a constant. The default is an omitted operand.
 struct Value {
   Body* code = nullptr;
   std::size_t id = 0;
+  /// The 16-bit float that the model takes this float32 register for, if any.
+  std::optional<DType> stands_for = {};
 
   explicit operator bool() const { return code != nullptr; }
+  /// As the model sees it.
   ops::RegisterType type() const;
   DType dtype() const { return type().dtype; }
+  /// The register, with the dtype that it really has.
+  Value held() const { return {code, id}; }
   /// Nothing unless it is a constant. The data may be unaligned.
   Tensor constant() const;
   friend bool operator==(const Value&, const Value&) = default;
@@ -77,6 +88,11 @@ class Body {
   /// Checks the instruction against the operator's signature. `into` holds existing registers to write, if any.
   Values emit(const ops::Operator& op, std::span<const Argument> args, Attributes attrs, std::size_t output_count,
               Values into = {});
+  /// The same with no widening: the operator gets each register as it is held, and the results have its own dtypes.
+  Values emit_as_held(const ops::Operator& op, std::span<const Argument> args, Attributes attrs,
+                      std::size_t output_count, Values into = {});
+  /// A 16-bit float tensor as a float32 register that stands for it. Anything else as it is.
+  Value widened(Value value);
   void move(Value to, Value from);
   /// A new register that holds `value`.
   Value copy(Value value);
@@ -111,6 +127,11 @@ class Body {
     Value value, fallback;
   };
 
+  using Types = std::vector<std::optional<ops::RegisterType>>;
+
+  /// Those of the operands, with the literals' settled. Checks how many there are.
+  static Types operand_types(const ops::Operator& op, std::span<const Argument> args, std::size_t output_count);
+  Value scalar_as_held(double number, DType dtype);
   void append(bytecode::Instruction instruction, Values args, Values outs);
   void settle_names();
 

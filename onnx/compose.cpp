@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "onnx/loop.hpp"
 #include "shapevm/error.hpp"
 
 namespace shapevm::onnx {
@@ -14,25 +15,55 @@ bool is_default(const ops::Operator& op, const Setting& setting) {
   });
 }
 
+const ops::Operator& operator_named(std::string_view name) {
+  const ops::Operator* found = ops::find_operator(name);
+  if (found == nullptr) throw Error(ErrorCode::unsupported, cat({"there is no operator ", quote(name)}));
+  return *found;
+}
+
+Attributes attributes_of(const ops::Operator& op, Settings settings) {
+  Attributes attrs;
+  for (const Setting& setting : settings) {
+    if (setting.value.present() && !is_default(op, setting)) attrs.entries.emplace_back(setting.name, setting.value);
+  }
+  return attrs;
+}
+
+Body& code_of(Arguments args) {
+  for (const Argument& argument : args) {
+    if (argument.value) return *argument.value.code;
+  }
+  throw Error(ErrorCode::invalid_program, "a required input is missing");
+}
+
+/// A tensor or sequence in a register that really has `dtype`.
+Value cast_as_held(Value x, DType dtype) {
+  const Setting target{"dtype", std::string(name_of(dtype))};
+  if (!x.type().is_sequence) return emit_as_held("cast", {x}, {target});
+  const ops::Operator &empty = operator_named("sequence_empty"), &insert = operator_named("sequence_insert");
+  const Value items = x.code->emit_as_held(empty, {}, attributes_of(empty, {target}), 1)[0];
+  Loop loop(*x.code, emit("sequence_length", {x}), {}, {});
+  const Value item = cast_as_held(emit_as_held("sequence_at", {x, loop.index()}), dtype);
+  x.code->emit_as_held(insert, Arguments{items, item}, {}, 1, {items});
+  loop.close({}, {}, {});
+  return items;
+}
+
 }  // namespace
 
 Values emit(Body& code, std::string_view op, std::span<const Argument> args, Settings settings,
             std::size_t output_count, Values into) {
-  const ops::Operator* found = ops::find_operator(op);
-  if (found == nullptr) throw Error(ErrorCode::unsupported, cat({"there is no operator ", quote(op)}));
-  Attributes attrs;
-  for (const Setting& setting : settings) {
-    if (setting.value.present() && !is_default(*found, setting))
-      attrs.entries.emplace_back(setting.name, setting.value);
-  }
-  return code.emit(*found, args, std::move(attrs), output_count, std::move(into));
+  const ops::Operator& found = operator_named(op);
+  return code.emit(found, args, attributes_of(found, settings), output_count, std::move(into));
 }
 
 Values emit_many(std::string_view op, Arguments args, std::size_t output_count, Settings settings) {
-  for (const Argument& argument : args) {
-    if (argument.value) return emit(*argument.value.code, op, args, settings, output_count);
-  }
-  throw Error(ErrorCode::invalid_program, "a required input is missing");
+  return emit(code_of(args), op, args, settings, output_count);
+}
+
+Value emit_as_held(std::string_view op, Arguments args, Settings settings) {
+  const ops::Operator& found = operator_named(op);
+  return code_of(args).emit_as_held(found, args, attributes_of(found, settings), 1)[0];
 }
 
 Value emit(std::string_view op, Arguments args, Settings settings) { return emit_many(op, args, 1, settings)[0]; }
@@ -57,11 +88,20 @@ void require(Value condition, const char* message) { emit_many("assert", {condit
 
 Value cast(Value x, DType dtype) {
   if (!x || x.dtype() == dtype) return x;
-  return emit("cast", {x}, {{"dtype", std::string(name_of(dtype))}});
+  const DType wide = is_half(dtype) ? DType::float32 : dtype;
+  Value result =
+      x.held().dtype() == wide ? x.held() : emit_as_held("cast", {x}, {{"dtype", std::string(name_of(wide))}});
+  if (wide != dtype) result.stands_for = dtype;
+  return result;
 }
 
-Value widen(Value x) {
-  return x && (x.dtype() == DType::float16 || x.dtype() == DType::bfloat16) ? cast(x, DType::float32) : x;
+Value widen(Value x) { return x && is_half(x.dtype()) ? cast(x, DType::float32) : x; }
+
+Value rounded(Value x) { return x.stands_for ? cast_as_held(x, *x.stands_for) : x; }
+
+Value held_wide(Value sequence) {
+  if (!is_half(sequence.held().dtype())) return sequence;
+  return {sequence.code, cast_as_held(sequence, DType::float32).id, sequence.dtype()};
 }
 
 bool is_always(Value x, bool truth) {

@@ -28,6 +28,8 @@ Values emit(Body& code, std::string_view op, std::span<const Argument> args, Set
 /// These take the code from the arguments, of which at least one is a value.
 Values emit_many(std::string_view op, Arguments args, std::size_t output_count, Settings settings = {});
 Value emit(std::string_view op, Arguments args, Settings settings = {});
+/// For an operator that reads narrow floats itself: nothing is widened, and the result has the operator's own dtype.
+Value emit_as_held(std::string_view op, Arguments args, Settings settings = {});
 
 // C++ leaves the order of operands open, so the order of independent instructions may vary between compilers.
 Value operator+(Argument a, Argument b);
@@ -42,10 +44,14 @@ Value clamp(Value x, Argument lowest, Argument highest);
 Value both(Value a, Value b);
 void require(Value condition, const char* message);
 
-/// Free if `x` has that dtype. An omitted `x` stays omitted.
+/// Free if `x` has that dtype. An omitted `x` stays omitted. A cast to a 16-bit float does not round.
 Value cast(Value x, DType dtype);
-/// A 16-bit float as float32, so that a composition rounds only once.
+/// A 16-bit float as float32. Anything else as it is.
 Value widen(Value x);
+/// `x` in a register of the dtype that the model sees, which rounds a 16-bit float. An omitted `x` stays omitted.
+Value rounded(Value x);
+/// A sequence of 16-bit floats as one that is held in float32, as every sequence that an instruction sees must be.
+Value held_wide(Value sequence);
 /// Whether `x` is a constant with the one bool `truth`.
 bool is_always(Value x, bool truth);
 

@@ -1,7 +1,5 @@
 #include "onnx/converter.hpp"
 
-#include <map>
-
 #include "core/limits.hpp"
 #include "core/text.hpp"
 #include "onnx/scope.hpp"
@@ -12,6 +10,11 @@ namespace {
 
 [[noreturn]] void refuse_kind(std::string_view name, const char* kind) {
   refuse(cat({"attribute ", quote(name), " must be ", kind}));
+}
+
+const NodeAttribute& or_empty(const NodeAttribute* attribute) {
+  static const NodeAttribute empty;
+  return attribute != nullptr ? *attribute : empty;
 }
 
 }  // namespace
@@ -64,6 +67,16 @@ double Use::real(std::string_view name, double fallback) const {
   if (!found->real) refuse_kind(name, "a float");
   return *found->real;
 }
+
+std::string_view Use::text(std::string_view name, std::string_view fallback) const {
+  return or_empty(find(name)).text.value_or(fallback);
+}
+
+const Integers& Use::integers(std::string_view name) const { return or_empty(find(name)).integers; }
+
+const std::vector<double>& Use::reals(std::string_view name) const { return or_empty(find(name)).reals; }
+
+const std::vector<std::string_view>& Use::texts(std::string_view name) const { return or_empty(find(name)).texts; }
 
 std::string_view Use::choice(std::string_view name, std::initializer_list<std::string_view> choices) const {
   const NodeAttribute* found = find(name);
@@ -122,23 +135,12 @@ Values emit_unchanged(const Use& use, const ops::Operator& op, std::size_t outpu
   for (const BoundAttribute& bound : use.attributes) {
     if (Attribute value = use.forward(bound.name); value.present()) attrs.entries.emplace_back(bound.name, value);
   }
-  return use.code.emit(op, std::vector<Argument>(use.inputs.begin(), use.inputs.end()), std::move(attrs), output_count);
+  std::vector<Argument> args(use.inputs.begin(), use.inputs.end());
+  if (!op.is_custom) return use.code.emit(op, args, std::move(attrs), output_count);
+  for (Argument& argument : args) argument = rounded(argument.value);  // The host wrote it for the model's dtypes.
+  return use.code.emit_as_held(op, args, std::move(attrs), output_count);
 }
 
 Results same_operands(const Use& use) { return emit_on_inputs(use, {}); }
-
-const Converter* find_converter(std::string_view type) {
-  static const auto by_type = [] {
-    std::map<std::string_view, const Converter*> all;
-    for (const auto family : {attention_converters(), control_converters(), elementwise_converters(),
-                              indexing_converters(), layer_converters(), layout_converters(), quantization_converters(),
-                              recurrent_converters(), reduction_converters()}) {
-      for (const Converter& converter : family) all[converter.type] = &converter;
-    }
-    return all;
-  }();
-  const auto found = by_type.find(type);
-  return found == by_type.end() ? nullptr : found->second;
-}
 
 }  // namespace shapevm::onnx

@@ -23,7 +23,7 @@ struct Use {
   Body& code;
   Scope& scope;
   const Node& node;
-  std::int64_t opset;
+  std::int64_t opset;  ///< Of the node's domain.
   Values inputs;
   std::vector<BoundAttribute> attributes;
   std::string_view op;  ///< Converter::op.
@@ -43,6 +43,11 @@ struct Use {
   /// An integer that is an axis of some tensor, so that arithmetic on it cannot overflow.
   std::int64_t axis(std::string_view name, std::int64_t fallback) const;
   double real(std::string_view name, double fallback) const;
+  std::string_view text(std::string_view name, std::string_view fallback) const;
+  /// These lists are empty if the node has no such attribute.
+  const Integers& integers(std::string_view name) const;
+  const std::vector<double>& reals(std::string_view name) const;
+  const std::vector<std::string_view>& texts(std::string_view name) const;
   /// One of `choices`, by default the first.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
   /// `fallback` if the attribute is absent or 0.
@@ -72,6 +77,7 @@ struct Converter {
   std::string_view type;
   Results (*convert)(const Use&);
   std::string_view op = {};  ///< For a function that serves several types: the VM's operator for this one.
+  std::int64_t since = 1;    ///< The first opset that it serves, where a type has several converters.
 };
 
 /// The converter for an operator that is Converter::op on the same inputs.
@@ -80,18 +86,5 @@ Results same_operands(const Use& use);
 Values emit_on_inputs(const Use& use, Settings settings, std::size_t output_count = 1);
 /// `op` on the node's inputs, with all the node's attributes.
 Values emit_unchanged(const Use& use, const ops::Operator& op, std::size_t output_count);
-
-std::span<const Converter> attention_converters();
-std::span<const Converter> control_converters();
-std::span<const Converter> elementwise_converters();
-std::span<const Converter> indexing_converters();
-std::span<const Converter> layer_converters();
-std::span<const Converter> layout_converters();
-std::span<const Converter> quantization_converters();
-std::span<const Converter> recurrent_converters();
-std::span<const Converter> reduction_converters();
-
-/// Null if there is none.
-const Converter* find_converter(std::string_view type);
 
 }  // namespace shapevm::onnx

@@ -60,7 +60,8 @@ void define_inputs(const Model& model, Body& code, Scope& scope) {
       if (model.ir_version < 4) continue;  // Until then, every weight had to be listed as an input.
       fallback = code.add_constant(scope.load(*found->second));
     }
-    scope.define(declaration.name, code.add_input(declare_input(declaration, symbols), fallback));
+    const Value input = code.add_input(declare_input(declaration, symbols), fallback);
+    scope.define(declaration.name, input.type().is_sequence ? held_wide(input) : input);
   }
 }
 
@@ -72,13 +73,13 @@ bytecode::Program translate(const Tensor& bytes, const std::string& path, Custom
   check_support(model, providers);
 
   Translation translation{{}, Weights(bytes, path), providers};
-  Scope scope(translation, model.opset.value_or(newest_opset));
+  Scope scope(translation);
   define_inputs(model, translation.code, scope);
   scope.define_initializers(model.graph);
   scope.run_nodes(model.graph.nodes);
   std::set<std::string_view> outputs;
   for (const Declaration& output : model.graph.outputs) {
-    if (outputs.insert(output.name).second) translation.code.add_output(scope.find(output.name), output.name);
+    if (outputs.insert(output.name).second) translation.code.add_output(rounded(scope.find(output.name)), output.name);
   }
   return std::move(translation.code).finish();
 }

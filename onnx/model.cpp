@@ -20,7 +20,7 @@ std::string_view read_domain(Message& message) {
   return domain == "ai.onnx" ? "" : domain;
 }
 
-void read_external_entry(std::string_view bytes, StoredTensor& tensor) {
+std::pair<std::string_view, std::string_view> read_entry(std::string_view bytes) {
   std::string_view key, value;
   for (Message message(bytes, "StringStringEntryProto"); message.next();) {
     switch (message.field()) {
@@ -34,6 +34,11 @@ void read_external_entry(std::string_view bytes, StoredTensor& tensor) {
         message.skip();
     }
   }
+  return {key, value};
+}
+
+void read_external_entry(std::string_view bytes, StoredTensor& tensor) {
+  const auto [key, value] = read_entry(bytes);
   if (key == "location") tensor.location = value;
   if (key == "offset") tensor.offset = value;
   if (key == "length") tensor.length = value;
@@ -148,20 +153,41 @@ void read_tensor_type(std::string_view bytes, Declaration& declaration) {
   }
 }
 
+std::int64_t read_key_type(std::string_view bytes) {
+  std::int64_t type = 0;
+  for (Message message(bytes, "TypeProto.Map"); message.next();) {
+    if (message.field() == 1) {
+      type = message.integer();
+    } else {
+      message.skip();
+    }
+  }
+  return type;
+}
+
 void read_type(std::string_view bytes, Declaration& declaration) {
   for (Message message(bytes, "TypeProto"); message.next();) {
     const std::uint32_t field = message.field();
+    const bool is_in_container = declaration.is_sequence || declaration.is_map;
     if (field == 1) {
       read_tensor_type(message.bytes(), declaration);
-    } else if (field == 4 && !declaration.is_sequence) {
+    } else if (field == 4 && !is_in_container) {
       declaration.is_sequence = true;
       read_type(submessage(message.bytes(), "TypeProto.Sequence", 1), declaration);
+    } else if (field == 5 && !declaration.is_map) {
+      const std::string_view map = message.bytes();
+      declaration.is_map = true;
+      declaration.key_type = read_key_type(map);
+      read_type(submessage(map, "TypeProto.Map", 2), declaration);
+    } else if (field == 9 && !is_in_container && !declaration.is_optional) {
+      declaration.is_optional = true;
+      read_type(submessage(message.bytes(), "TypeProto.Optional", 1), declaration);
     } else {
-      if (field == 4) declaration.foreign_kind = "sequence of sequences";
-      if (field == 5) declaration.foreign_kind = "map";
+      if (field == 4) declaration.foreign_kind = declaration.is_map ? "map of sequences" : "sequence of sequences";
+      if (field == 5) declaration.foreign_kind = "map of maps";
       if (field == 7) declaration.foreign_kind = "opaque";
       if (field == 8) declaration.foreign_kind = "sparse tensor";
-      if (field == 9) declaration.foreign_kind = "optional";
+      if (field == 9) declaration.foreign_kind = "nested optional";
       message.skip();
     }
   }
@@ -184,7 +210,7 @@ Declaration read_declaration(std::string_view bytes) {
   return declaration;
 }
 
-void read_opset(std::string_view bytes, std::optional<std::int64_t>& opset) {
+void read_opset(std::string_view bytes, Opsets& opsets) {
   std::string_view domain;
   std::int64_t version = 0;
   for (Message message(bytes, "OperatorSetIdProto"); message.next();) {
@@ -199,7 +225,7 @@ void read_opset(std::string_view bytes, std::optional<std::int64_t>& opset) {
         message.skip();
     }
   }
-  if (domain.empty()) opset = version;
+  opsets[domain] = version;
 }
 
 void read_floats(std::string_view bytes, std::vector<double>& values) {
@@ -213,15 +239,21 @@ void read_floats(std::string_view bytes, std::vector<double>& values) {
 /// The messages that can hold each other, with the limits on that.
 class Reader {
  public:
-  Graph graph(std::string_view bytes) {
+  /// Adds to `graph`, since protobuf merges a message that occurs more than once.
+  void merge_graph(std::string_view bytes, Graph& graph) {
     if (++depth_ > limits::nesting) {
       throw Error(ErrorCode::limit, cat({"subgraphs pass the nesting limit of ", limits::nesting}));
     }
-    Graph graph;
     for (Message message(bytes, "GraphProto"); message.next();) {
       switch (message.field()) {
         case 1:
           graph.nodes.push_back(node(message.bytes()));
+          break;
+        case 2:
+          graph.name = message.bytes();
+          break;
+        case 10:
+          graph.description = message.bytes();
           break;
         case 5:
           graph.initializers.push_back(read_tensor(message.bytes()));
@@ -240,7 +272,6 @@ class Reader {
       }
     }
     --depth_;
-    return graph;
   }
 
   LocalFunction function(std::string_view bytes) {
@@ -260,7 +291,7 @@ class Reader {
           function.nodes.push_back(node(message.bytes()));
           break;
         case 9:
-          read_opset(message.bytes(), function.opset);
+          read_opset(message.bytes(), function.opsets);
           break;
         case 10:
           function.domain = read_domain(message);
@@ -320,6 +351,7 @@ class Reader {
   NodeAttribute attribute(std::string_view bytes) {
     NodeAttribute attribute;
     std::int64_t type = 0;
+    std::shared_ptr<Graph> graph;
     for (Message message(bytes, "AttributeProto"); message.next();) {
       switch (message.field()) {
         case 1:
@@ -338,7 +370,8 @@ class Reader {
           attribute.tensor = std::make_shared<StoredTensor>(read_tensor(message.bytes()));
           break;
         case 6:
-          attribute.graph = std::make_shared<Graph>(graph(message.bytes()));
+          if (!graph) attribute.graph = graph = std::make_shared<Graph>();
+          merge_graph(message.bytes(), *graph);
           break;
         case 7:
           read_floats(message.fixed_width(sizeof(float)), attribute.reals);
@@ -349,6 +382,12 @@ class Reader {
         case 9:
           attribute.texts.push_back(message.bytes());
           break;
+        case 14: {
+          Declaration declared;
+          read_type(message.bytes(), declared);
+          attribute.type = std::make_shared<Declaration>(std::move(declared));
+          break;
+        }
         case 20:
           type = message.integer();
           break;
@@ -399,11 +438,29 @@ Model read_model(std::string_view bytes) {
       case 1:
         model.ir_version = message.integer();
         break;
+      case 2:
+        model.producer = message.bytes();
+        break;
+      case 3:
+        model.producer_version = message.bytes();
+        break;
+      case 4:
+        model.domain = message.bytes();
+        break;
+      case 5:
+        model.version = message.integer();
+        break;
+      case 6:
+        model.description = message.bytes();
+        break;
       case 7:
-        model.graph = reader.graph(message.bytes());
+        reader.merge_graph(message.bytes(), model.graph);
         break;
       case 8:
-        read_opset(message.bytes(), model.opset);
+        read_opset(message.bytes(), model.opsets);
+        break;
+      case 14:
+        model.metadata.push_back(read_entry(message.bytes()));
         break;
       case 25:
         model.functions.push_back(reader.function(message.bytes()));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -29,6 +30,7 @@ struct StoredTensor {
   std::vector<StoredTensor> sparse;  ///< The values and indices of a sparse tensor.
 };
 
+struct Declaration;
 struct Graph;
 
 struct NodeAttribute {
@@ -42,6 +44,7 @@ struct NodeAttribute {
   std::vector<std::string_view> texts;
   std::shared_ptr<const StoredTensor> tensor;
   std::shared_ptr<const Graph> graph;
+  std::shared_ptr<const Declaration> type;
 };
 
 struct Node {
@@ -57,21 +60,27 @@ struct DeclaredSize {
 
 struct Declaration {
   std::string_view name;
-  std::int64_t element_type = 0;
-  bool is_sequence = false;
-  std::string_view foreign_kind;  ///< Such as "map", for what is neither a tensor nor a sequence of tensors.
+  std::int64_t element_type = 0;  ///< Of a map, that of its values.
+  /// These nest in this order, from the outside: an optional sequence of maps is the most that they describe.
+  bool is_optional = false, is_sequence = false, is_map = false;
+  std::int64_t key_type = 0;
+  std::string_view foreign_kind;  ///< Such as "opaque", for any other type.
   std::optional<std::vector<DeclaredSize>> shape;
 };
 
 struct Graph {
+  std::string_view name, description;
   std::vector<Declaration> inputs, outputs;
   std::vector<StoredTensor> initializers;
   std::vector<Node> nodes;
 };
 
+/// The version of each domain.
+using Opsets = std::map<std::string_view, std::int64_t>;
+
 struct LocalFunction {
   std::string_view name, domain, overload;
-  std::optional<std::int64_t> opset;
+  Opsets opsets;
   std::vector<std::string_view> inputs, outputs;
   std::vector<NodeAttribute> defaults;
   std::vector<Node> nodes;
@@ -79,7 +88,10 @@ struct LocalFunction {
 
 struct Model {
   std::int64_t ir_version = 0;
-  std::optional<std::int64_t> opset;  ///< Of ONNX's own domain.
+  Opsets opsets;
+  std::string_view producer, producer_version, domain, description;
+  std::int64_t version = 0;
+  std::vector<std::pair<std::string_view, std::string_view>> metadata;
   Graph graph;
   std::vector<LocalFunction> functions;
 };

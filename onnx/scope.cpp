@@ -4,6 +4,7 @@
 
 #include "core/limits.hpp"
 #include "core/text.hpp"
+#include "onnx/domain.hpp"
 #include "onnx/order.hpp"
 #include "shapevm/error.hpp"
 
@@ -36,7 +37,8 @@ Scope Scope::nested() const {
   if (depth_ >= limits::nesting) {
     throw Error(ErrorCode::limit, cat({"subgraphs and function calls pass the nesting limit of ", limits::nesting}));
   }
-  Scope inner(translation_, opset_);
+  Scope inner(translation_);
+  inner.function_ = function_;
   inner.depth_ = depth_ + 1;
   return inner;
 }
@@ -97,7 +99,7 @@ Values Scope::inline_function(const LocalFunction& function, const Use& call) {
   for (const NodeAttribute& fallback : function.defaults)
     with_defaults.attributes.push_back({fallback.name, &fallback});
   Scope inner = nested();
-  inner.opset_ = function.opset.value_or(opset_);
+  inner.function_ = &function;
   inner.call_ = &with_defaults;
   if (!call.code.origin.node.empty()) inner.prefix_ = call.code.origin.node + "/";
   for (std::size_t i = 0; i < function.inputs.size(); ++i) inner.define(function.inputs[i], call.optional_input(i));
@@ -112,6 +114,7 @@ Values Scope::inline_function(const LocalFunction& function, const Use& call) {
 std::vector<BoundAttribute> Scope::bind_attributes(const Node& node) const {
   std::vector<BoundAttribute> bound;
   for (const NodeAttribute& attribute : node.attributes) {
+    if (attribute.name.starts_with("__")) continue;  // ONNX reserves these for the notes of tools.
     const NodeAttribute* value = &attribute;
     if (!attribute.reference.empty()) value = call_ != nullptr ? call_->find(attribute.reference) : nullptr;
     if (value != nullptr) bound.push_back({attribute.name, value});
@@ -120,13 +123,14 @@ std::vector<BoundAttribute> Scope::bind_attributes(const Node& node) const {
 }
 
 void Scope::run_node(const Node& node) {
-  Use use{translation_.code, *this, node, opset_, {}, bind_attributes(node)};
+  const Provider provider = translation_.providers.find(node, function_);
+  Use use{translation_.code, *this, node, provider.opset, {}, bind_attributes(node)};
   count_work(cost_of(use));
   for (const std::string_view name : node.inputs) use.inputs.push_back(name.empty() ? Value() : find(name));
 
-  const Provider provider = translation_.providers.find(node);
   Values results;
   if (provider.converter != nullptr) {
+    check_signature(use);
     use.op = provider.converter->op;
     results = provider.converter->convert(use).values;
   } else if (provider.function != nullptr) {

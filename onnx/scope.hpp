@@ -24,7 +24,7 @@ struct Translation {
 class Scope {
  public:
   /// The scope of the main graph.
-  Scope(Translation& translation, std::int64_t opset) : translation_(translation), opset_(opset) {}
+  explicit Scope(Translation& translation) : translation_(translation) {}
 
   /// An omitted `value` is a function's input that the caller left out.
   void define(std::string_view name, Value value);
@@ -44,7 +44,7 @@ class Scope {
   Values inline_function(const LocalFunction& function, const Use& call);
 
   Translation& translation_;
-  std::int64_t opset_;
+  const LocalFunction* function_ = nullptr;  ///< The one that encloses this scope, if any.
   int depth_ = 0;
   const Scope* outer_ = nullptr;  ///< Null in a function, which sees only its own values.
   const Use* call_ = nullptr;     ///< Of the enclosing function, with its defaults among the attributes.

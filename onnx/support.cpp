@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/text.hpp"
+#include "onnx/domain.hpp"
 #include "shapevm/error.hpp"
 
 namespace shapevm::onnx {
@@ -14,21 +15,25 @@ std::string full_type(const Node& node) { return cat({node.domain, node.domain.e
 class Survey {
  public:
   Survey(const Model& model, const Providers& providers) : providers_(providers) {
-    opset_ = model.opset;
     graph(model.graph);
     while (!pending_.empty()) {
-      const LocalFunction& function = *pending_.back();
+      enclosing_ = pending_.back();
       pending_.pop_back();
-      opset_ = function.opset ? function.opset : model.opset;
-      for (const Node& inner : function.nodes) node(inner);
+      for (const Node& inner : enclosing_->nodes) node(inner);
     }
   }
 
   /// Empty if everything is supported.
   std::string report() const {
-    const std::string range = cat({"opsets (", oldest_opset, " to ", newest_opset, " are supported)"});
-    return section("operators", operators_, "node") + section("dtypes", dtypes_, "use") +
-           section(range, opsets_, "node");
+    std::string text = section("operators", operators_, "node") + section("dtypes", dtypes_, "use");
+    for (const auto& [name, counts] : opsets_) {
+      const Domain& domain = *find_domain(name);
+      const std::string range = cat({" (", domain.oldest_opset, " to ", domain.newest_opset, " are supported)"});
+      text += section(cat({"opsets", name.empty() ? "" : " of ", name, range}), counts, "node");
+    }
+    if (operators_.empty()) return text;
+    return cat({text, ". A custom operator named ", quote(operators_.begin()->first), " can supply ",
+                operators_.size() == 1 ? "it" : "the first, and likewise the others"});
   }
 
  private:
@@ -50,6 +55,8 @@ class Survey {
     for (const auto* declarations : {&graph.inputs, &graph.outputs}) {
       for (const Declaration& declaration : *declarations) {
         element_type(declaration.element_type);
+        if (declaration.is_map) ++dtypes_["map"];
+        if (declaration.is_optional) ++dtypes_["optional"];
         if (!declaration.foreign_kind.empty()) ++dtypes_[std::string(declaration.foreign_kind)];
       }
     }
@@ -58,15 +65,17 @@ class Survey {
   }
 
   void node(const Node& node) {
-    const Provider provider = providers_.find(node);
+    const Provider provider = providers_.find(node, enclosing_);
     if (provider.function != nullptr) {
       if (reached_.insert(provider.function).second) pending_.push_back(provider.function);
     } else if (provider.converter == nullptr && provider.custom == nullptr) {
       ++operators_[full_type(node)];
     }
-    if (node.domain.empty() && provider.function == nullptr) {
-      if (!opset_) throw Error(ErrorCode::invalid_file, "the model names no opset: the file may be truncated");
-      if (*opset_ < oldest_opset || *opset_ > newest_opset) ++opsets_[cat({"opset ", *opset_})];
+    if (provider.converter != nullptr) {
+      const Domain& domain = *find_domain(node.domain);
+      if (provider.opset < domain.oldest_opset || provider.opset > domain.newest_opset) {
+        ++opsets_[domain.name][cat({"opset ", provider.opset})];
+      }
     }
     for (const NodeAttribute& attribute : node.attributes) {
       if (attribute.graph) graph(*attribute.graph);
@@ -78,15 +87,17 @@ class Survey {
   }
 
   const Providers& providers_;
-  std::optional<std::int64_t> opset_;
+  const LocalFunction* enclosing_ = nullptr;
   std::set<const LocalFunction*> reached_;
   std::vector<const LocalFunction*> pending_;
-  Counts operators_, dtypes_, opsets_;
+  Counts operators_, dtypes_;
+  std::map<std::string_view, Counts> opsets_;  ///< By domain.
 };
 
 }  // namespace
 
-Providers::Providers(const Model& model, CustomOperators custom_operators) : custom_operators_(custom_operators) {
+Providers::Providers(const Model& model, CustomOperators custom_operators)
+    : opsets_(model.opsets), custom_operators_(custom_operators) {
   for (const LocalFunction& function : model.functions) {
     functions_[{function.domain, function.name, function.overload}] = &function;
   }
@@ -99,11 +110,23 @@ const ops::Operator* Providers::find_custom(std::string_view name) const {
   return nullptr;
 }
 
-Provider Providers::find(const Node& node) const {
-  if (node.domain.empty()) {
-    if (const Converter* converter = find_converter(node.type)) return {.converter = converter};
+std::int64_t Providers::opset_of(const Node& node, const LocalFunction* enclosing) const {
+  for (const Opsets* opsets : {enclosing != nullptr ? &enclosing->opsets : &opsets_, &opsets_}) {
+    if (const auto found = opsets->find(node.domain); found != opsets->end()) return found->second;
   }
-  if (const ops::Operator* custom = find_custom(full_type(node))) return {.custom = custom};
+  if (node.domain.empty()) throw Error(ErrorCode::invalid_file, "the model names no opset: the file may be truncated");
+  // Tools that add ONNX Runtime's operators often leave their domain out, and it then takes the newest.
+  return find_domain(node.domain)->newest_opset;
+}
+
+Provider Providers::find(const Node& node, const LocalFunction* enclosing) const {
+  const ops::Operator* custom = find_custom(full_type(node));
+  // A host may replace a converter, except in ONNX's own domain.
+  if (find_domain(node.domain) != nullptr && (node.domain.empty() || custom == nullptr)) {
+    const std::int64_t opset = opset_of(node, enclosing);
+    if (const Converter* converter = find_converter(node, opset)) return {.converter = converter, .opset = opset};
+  }
+  if (custom != nullptr) return {.custom = custom};
   const auto function = functions_.find({node.domain, node.type, node.overload});
   if (function != functions_.end()) return {.function = function->second};
   return {.custom = find_custom(node.type)};

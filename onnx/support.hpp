@@ -10,26 +10,27 @@
 
 namespace shapevm::onnx {
 
-inline constexpr std::int64_t oldest_opset = 9;
-inline constexpr std::int64_t newest_opset = 27;
-
 using CustomOperators = std::span<const std::shared_ptr<const ops::Operator>>;
 
-/// At most one is set.
+/// At most one pointer is set.
 struct Provider {
   const Converter* converter = nullptr;
   const LocalFunction* function = nullptr;
   const ops::Operator* custom = nullptr;
+  std::int64_t opset = 0;  ///< Of the node's domain, for a converter.
 };
 
 class Providers {
  public:
   Providers(const Model& model, CustomOperators custom_operators);
-  Provider find(const Node& node) const;
+  /// `enclosing` is null for a node outside any function.
+  Provider find(const Node& node, const LocalFunction* enclosing) const;
 
  private:
   const ops::Operator* find_custom(std::string_view name) const;
+  std::int64_t opset_of(const Node& node, const LocalFunction* enclosing) const;
 
+  const Opsets& opsets_;
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const LocalFunction*> functions_;
   CustomOperators custom_operators_;
 };

@@ -142,29 +142,29 @@ def test_deep_subgraphs_meet_the_nesting_limit() -> None:
 
 def test_everything_unsupported_is_listed_at_once() -> None:
     model = parse("""g (float[2,2] x, string text, bool c) => (y) {
-        a = Det(x)
+        a = ImageDecoder(x)
         b = other.Magic(x)
         q = Cast<to = 17>(x)
-        y = If<then_branch = t () => (r) { r = Det(x) }, else_branch = e () => (r) { r = local.F(x) }>(c)
+        y = If<then_branch = t () => (r) { r = ImageDecoder(x) }, else_branch = e () => (r) { r = local.F(x) }>(c)
     }
-    <domain: "local", opset_import: ["" : 7]> F (x) => (y) { y = LRN<size = 1>(x) }""")
+    <domain: "local", opset_import: ["" : 5]> F (x) => (y) { y = Relu(x) }""")
     with pytest.raises(shapevm.Error) as refusal:
         shapevm.load(model)
     assert refusal.value.code == "unsupported"
     for part in (
-        "Det (2 nodes)",
+        "ImageDecoder (2 nodes)",
         "other.Magic (1 node)",
-        "LRN (1 node)",
+        "custom operator named 'ImageDecoder'",
         "string (1 use)",
         "float8e4m3fn (1 use)",
-        "opset 7",
+        "opset 5",
     ):
         assert part in str(refusal.value)
 
 
-@pytest.mark.parametrize("opset", [8, 28])
+@pytest.mark.parametrize("opset", [5, 30])
 def test_opsets_outside_the_range_are_refused(opset: int) -> None:
-    with pytest.raises(shapevm.Error, match=f"9 to 27.*opset {opset}"):
+    with pytest.raises(shapevm.Error, match=f"6 to 29.*opset {opset}"):
         shapevm.load(parse("g (float x) => (y) { y = Relu(x) }", opset))
 
 

@@ -32,12 +32,18 @@ Results bit_shift(const Use& use) {
   return emit(is_left ? "shift_left" : "shift_right", {use.input(0), use.input(1)});
 }
 
-Results cast_to(const Use& use) {
-  if (use.integer("to") == 0) refuse("attribute 'to' names no dtype");
-  return cast(use.input(0), use.dtype("to", {}));
+/// The one conversion that rounds to a 16-bit float.
+Value explicit_cast(Value x, DType dtype) {
+  if (!is_half(dtype)) return cast(x, dtype);
+  return x.held().dtype() == dtype ? x : emit_as_held("cast", {x}, {{"dtype", std::string(name_of(dtype))}});
 }
 
-Results cast_like(const Use& use) { return cast(use.input(0), use.input(1).dtype()); }
+Results cast_to(const Use& use) {
+  if (use.integer("to") == 0) refuse("attribute 'to' names no dtype");
+  return explicit_cast(use.input(0), use.dtype("to", {}));
+}
+
+Results cast_like(const Use& use) { return explicit_cast(use.input(0), use.input(1).dtype()); }
 
 Results clip(const Use& use) {
   Value x = use.input(0);

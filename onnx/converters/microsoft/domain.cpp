@@ -1,0 +1,58 @@
+// ONNX Runtime's domain: its families of converters, and the signatures of its operators.
+#include "onnx/domain.hpp"
+
+namespace shapevm::onnx {
+
+namespace microsoft {
+
+// Each file of this folder gives its converters.
+
+}  // namespace microsoft
+
+namespace {
+
+constexpr Signature signatures[] = {
+    {"Attention", 1, 7,
+     "do_rotary:i mask_filter_value:f num_heads:i past_present_share_buffer:i qkv_hidden_sizes:I "
+     "rotary_embedding_dim:i scale:f unidirectional:i"},
+    {"BiasGelu", 1, 2},
+    {"DequantizeLinear", 1, 3, "axis:i"},
+    {"DynamicQuantizeLSTM", 1, 12,
+     "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i input_forget:i"},
+    {"DynamicQuantizeMatMul", 1, 5},
+    {"EmbedLayerNormalization", 1, 9, "epsilon:f mask_index_type:i"},
+    {"FastGelu", 1, 2},
+    {"FusedConv", 1, 4,
+     "activation:s activation_params:F auto_pad:s dilations:I group:i kernel_shape:I pads:I strides:I"},
+    {"FusedGemm", 1, 3,
+     "activation:s activation_alpha:f activation_beta:f activation_gamma:f alpha:f beta:f transA:i transB:i"},
+    {"FusedMatMul", 1, 2, "alpha:f transA:i transB:i transBatchA:i transBatchB:i"},
+    {"GatherBlockQuantized", 1, 4, "bits:i block_size:i gather_axis:i quantize_axis:i"},
+    {"Gelu", 1, 1},
+    {"GroupQueryAttention", 1, 17,
+     "causal:i do_rotary:i k_norm_epsilon:f k_quant_type:s kv_cache_bit_width:i kv_num_heads:i local_window_size:i "
+     "num_heads:i q_norm_epsilon:f qk_norm_epsilon:f qk_output:i rotary_interleaved:i scale:f sliding_window_cache:i "
+     "smooth_softmax:i softcap:f v_quant_type:s"},
+    {"MatMulIntegerToFloat", 1, 7},
+    {"MatMulNBits", 1, 6, "K:i N:i accuracy_level:i bits:i block_size:i weight_prepacked:i"},
+    {"MultiHeadAttention", 1, 10, "mask_filter_value:f num_heads:i scale:f unidirectional:i"},
+    {"QAttention", 1, 9,
+     "do_rotary:i mask_filter_value:f num_heads:i past_present_share_buffer:i scale:f unidirectional:i"},
+    {"QEmbedLayerNormalization", 1, 18, "epsilon:f"},
+    {"QGemm", 1, 9, "alpha:f transA:i transB:i"},
+    {"QuantizeLinear", 1, 3, "axis:i"},
+    {"QuickGelu", 1, 1, "alpha:f"},
+    {"RotaryEmbedding", 1, 4, "interleaved:i is_packed_batching:i num_heads:i rotary_embedding_dim:i scale:f"},
+    {"SkipLayerNormalization", 1, 5, "epsilon:f"},
+    {"SkipSimplifiedLayerNormalization", 1, 4, "epsilon:f"},
+    {"Tokenizer", 1, 1, "mark:i mincharnum:i pad_value:s separators:S tokenexp:s"},
+};
+
+}  // namespace
+
+Domain microsoft_domain() {
+  Domain domain{"com.microsoft", 1, 1, signatures};
+  return domain;
+}
+
+}  // namespace shapevm::onnx
