@@ -97,6 +97,12 @@ class Builder {
   /// Repeats `x` to `shape`, with the check that each of its sizes is 1 or the wanted one.
   virtual Value broadcast_to(Value x, const Dims& shape) = 0;
 
+  /// Asks that what `map`, `cast` and `assemble` make from `x`, and from those results in turn, is stored with its
+  /// axes in the order in which they lie in `x`. Any other result is row-major. See ops/storage_order.hpp.
+  virtual void keep_order(Value x) = 0;
+  /// The axes of `x` from the outermost in storage to the innermost. Empty unless its order is being kept.
+  virtual std::vector<int> kept_order(Value x) = 0;
+
   /// An elementwise primitive, with the checked broadcast of its arguments.
   virtual Value map(Primitive primitive, const Values& args) = 0;
   virtual Value cast(Value x, DType dtype) = 0;

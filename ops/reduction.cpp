@@ -3,6 +3,7 @@
 
 #include "ops/family.hpp"
 #include "ops/kernels/index/columns.hpp"
+#include "ops/storage_order.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 Value reduce_neighbours(Builder& builder, Primitive primitive, Value x, int first, int last) {
   const int rank = rank_of(x);
   if (first == rank - 1) return builder.reduce_rows(primitive, x);
+  if (product_of(x->shape, first, last) == 1) return x;
   Dims reduced = x->shape;
   std::fill(reduced.begin() + first, reduced.begin() + last, 1);
   if (product_of(x->shape, last, rank) == 1) {
@@ -138,8 +140,9 @@ Operator softmax(const char* name, bool takes_log) {
 }  // namespace
 
 Value reduce_axes(Builder& builder, Primitive primitive, Value x, const std::vector<int>& axes) {
-  const auto is_reduced = [&](int axis) { return std::count(axes.begin(), axes.end(), axis) != 0; };
-  x = as_dtype(builder, x, x->dtype == DType::boolean ? DType::uint8 : computing_dtype(x->dtype));
+  const StorageOrder order(builder, x);
+  const auto is_reduced = [&](int axis) { return std::count(axes.begin(), axes.end(), order.logical_axis(axis)) != 0; };
+  x = as_dtype(builder, order.stored(x), x->dtype == DType::boolean ? DType::uint8 : computing_dtype(x->dtype));
   const DType dtype = x->dtype;
   for (int last = rank_of(x); last > 0; --last) {
     if (!is_reduced(last - 1)) continue;
@@ -148,7 +151,7 @@ Value reduce_axes(Builder& builder, Primitive primitive, Value x, const std::vec
     x = as_dtype(builder, reduce_neighbours(builder, primitive, x, first, last), dtype);
     last = first + 1;
   }
-  return x;
+  return order.logical(x);
 }
 
 void add_reduction_operators(std::vector<Operator>& table) {

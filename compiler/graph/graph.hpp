@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "compiler/graph/constant_store.hpp"
@@ -100,6 +101,10 @@ class Graph final : public ops::Builder {
   /// `x` with its sizes rewritten by what has been learned since it was made.
   Value refreshed(Value x);
 
+  // order.cpp
+  void keep_order(Value x) override;
+  std::vector<int> kept_order(Value x) override;
+
   // nodes.cpp
   /// A tensor from outside. `element(i)` gives the symbol for its element i, and is called only when that is needed.
   /// Leave it empty if the contents cannot be read.
@@ -140,6 +145,10 @@ class Graph final : public ops::Builder {
   /// `x` repeated to a shape that `broadcast_shapes` gave for it.
   Value expand(Value x, const Dims& shape);
 
+  // order.cpp
+  /// The operand whose order a result of `operands` takes, or null.
+  Value leading_operand(const Values& operands);
+
   // nodes.cpp
   Node& add_node(Node::Kind kind, DType dtype, Dims shape, const Values& args = {});
   Value whole(const Node& node);
@@ -164,6 +173,7 @@ class Graph final : public ops::Builder {
   std::deque<Edge> edges_;
   std::deque<ViewStep> steps_;
   std::vector<const Node*> fallible_;
+  std::unordered_set<const Node*> ordered_;  ///< Those whose readers keep their order.
   /// Constants and tracked tensors by their contents, so that work on equal ones is merged.
   std::unordered_map<std::string, Value> interned_;
 };

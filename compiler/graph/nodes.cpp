@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/graph/graph.hpp"
+#include "ops/storage_order.hpp"
 
 namespace shapevm::compiler {
 namespace {
@@ -71,9 +72,12 @@ Value Graph::input(DType dtype, Dims shape, std::function<Dim(std::int64_t)> ele
 
 Value Graph::add_map(Primitive primitive, DType dtype, const Values& args) {
   if (const Value tracked = tracked_map(primitive, dtype, args)) return tracked;
-  Node& node = add_node(Node::Kind::map, dtype, args[0]->shape, args);
+  const ops::StorageOrder order(*this, leading_operand(args));
+  Values stored;
+  for (const Value arg : args) stored.push_back(order.stored(arg));
+  Node& node = add_node(Node::Kind::map, dtype, stored[0]->shape, stored);
   node.primitive = primitive;
-  return whole(node);
+  return order.logical(whole(node));
 }
 
 Value Graph::map(Primitive primitive, const Values& args) {
@@ -105,12 +109,14 @@ Value Graph::assemble(const Dims& shape, const std::vector<ops::Block>& blocks) 
   Values args;
   for (const ops::Block& block : blocks) args.push_back(block.value);
   if (args.size() == 1 && refreshed(args[0])->shape == sizes) return args[0];
-  Node& node = add_node(Node::Kind::assemble, args[0]->dtype, sizes, args);
+  const ops::StorageOrder order(*this, leading_operand(args));
+  for (Value& arg : args) arg = order.stored(arg);
+  Node& node = add_node(Node::Kind::assemble, args[0]->dtype, order.stored(sizes), args);
   for (const ops::Block& block : blocks) {
-    node.starts.push_back(simplified(pool_, block.start));
+    node.starts.push_back(simplified(pool_, order.stored(block.start)));
     node.foldable = node.foldable && all_constant(node.starts.back());
   }
-  return whole(node);
+  return order.logical(whole(node));
 }
 
 Values Graph::add_call(ops::KernelCall call) {

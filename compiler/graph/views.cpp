@@ -26,6 +26,10 @@ Value Graph::refreshed(Value x) {
 Value Graph::with_step(Value x, ViewStep step, Layout layout) {
   const Edge* edge = edge_of(x);
   if (layout.shape == edge->shape && layout.walks_like(edge->layout)) return x;
+  // A view that undoes the earlier ones leaves none, so that chains stay short where a storage order is kept.
+  if (edge->view != nullptr && layout.shape == edge->node->shape && is_whole(pool_, layout, layout.shape)) {
+    return &edges_.emplace_back(Edge{{x->dtype, layout.shape}, edge->node, nullptr, std::move(layout)});
+  }
   step.previous = edge->view;
   if (step.is_reshape && step.previous != nullptr && step.previous->is_reshape) step.previous = step.previous->previous;
   // Views that together only regroup the axes of the whole node are one reshape.
