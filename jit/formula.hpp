@@ -71,10 +71,27 @@ enum class Primitive : std::uint8_t {
   row_max,
 };
 
-constexpr bool is_row_reduction(Primitive primitive) { return primitive >= Primitive::row_sum; }
-constexpr bool gives_bool(Primitive primitive) {
-  return primitive >= Primitive::equal && primitive <= Primitive::is_nan;
-}
+inline constexpr int primitive_count = static_cast<int>(Primitive::row_max) + 1;
+
+/// What a primitive is like. Nothing else may follow from the order of the enum.
+enum class Trait : std::uint8_t {
+  gives_bool = 1,
+  reduces_rows = 2,
+  arithmetic = 4,  ///< Computes, where the others only move or convert.
+  cheap = 8,       ///< Worth computing again in each loop that reads it.
+  modular = 16,    ///< On integers, right modulo 2^64 even if its arguments have wrapped.
+};
+
+bool has_trait(Primitive primitive, Trait trait);
+inline bool is_row_reduction(Primitive primitive) { return has_trait(primitive, Trait::reduces_rows); }
+inline bool gives_bool(Primitive primitive) { return has_trait(primitive, Trait::gives_bool); }
+/// Roughly, in the vector code for float32.
+int instructions_of(Primitive primitive);
+
+/// The primitive by which a row reduction joins two values.
+Primitive pairwise_of(Primitive reduction);
+/// What it gives for an empty row. That is an integer extended to 64 bits, a float64, or else a float32.
+std::uint64_t identity_bits(Primitive reduction, DType dtype);
 
 struct Term {
   Primitive primitive = Primitive::load;

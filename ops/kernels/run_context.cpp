@@ -14,8 +14,10 @@ RunContext::Scope::~Scope() { current_context = outer_; }
 
 RunContext* RunContext::current() noexcept { return current_context; }
 
+bool run_may_continue() noexcept { return current_context == nullptr || current_context->may_continue(); }
+
 bool Pace::poll() noexcept {
-  if (current_context != nullptr && !current_context->may_continue()) return false;
+  if (!run_may_continue()) return false;
   left_ = cycles_per_poll;
   return true;
 }

@@ -35,6 +35,9 @@ class RunContext {
   ~RunContext() = default;
 };
 
+/// Asks the current run, if there is one.
+bool run_may_continue() noexcept;
+
 /// Counts work, and asks the run about once a millisecond whether it goes on. If not, the caller just returns.
 class Pace {
  public:

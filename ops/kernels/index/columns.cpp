@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <limits>
 
 #include "core/text.hpp"
 #include "ops/kernels/fixed.hpp"
 #include "ops/kernels/index/combine.hpp"
+#include "ops/kernels/run_context.hpp"
+#include "ops/kernels/slots.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -15,6 +16,11 @@ namespace {
 constexpr std::int64_t strip_columns = 1024;
 /// Narrow rows are joined into rows of at most this many elements.
 constexpr std::int64_t joined_columns = 256;
+
+template <typename T>
+struct StripSlots {
+  T rows, columns;
+};
 
 /// The columns of one unit of work, in a tensor [outer, rows, columns].
 struct Strip {
@@ -33,31 +39,10 @@ struct Strip {
 KernelPlan plan_strips(std::shared_ptr<const Kernel> kernel, const ThreeAxes& axes, const Dims& output_shape) {
   const Dim elements = axes.along * min(axes.inner, strip_columns);
   return {.kernel = std::move(kernel),
-          .slots = {axes.along, axes.inner},
+          .slots = pack_slots(StripSlots<Dim>{axes.along, axes.inner}),
           .work = unless_empty(output_shape, axes.outer * ceil_div(axes.inner, strip_columns)),
           .unit_cost = floor_div(elements, 2) + 20,
           .unit_flops = elements};
-}
-
-Primitive pairwise(Primitive row_primitive) {
-  if (row_primitive == Primitive::row_sum) return Primitive::add;
-  if (row_primitive == Primitive::row_product) return Primitive::mul;
-  return row_primitive == Primitive::row_min ? Primitive::min : Primitive::max;
-}
-
-/// The bits of the identity, in the low bytes. Integers are extended to 64 bits.
-std::uint64_t identity_bits(Primitive primitive, DType dtype) {
-  if (primitive == Primitive::add) return 0;
-  if (is_float(dtype)) {
-    constexpr double infinity = std::numeric_limits<double>::infinity();
-    const double value = primitive == Primitive::mul ? 1 : primitive == Primitive::min ? infinity : -infinity;
-    return dtype == DType::float64 ? std::bit_cast<std::uint64_t>(value)
-                                   : std::bit_cast<std::uint32_t>(static_cast<float>(value));
-  }
-  if (primitive == Primitive::mul) return 1;
-  const std::uint64_t highest = ~std::uint64_t{0} >> (64 - 8 * size_of(dtype) + (is_unsigned(dtype) ? 0 : 1));
-  if (primitive == Primitive::min) return highest;
-  return is_unsigned(dtype) ? 0 : ~highest;
 }
 
 struct ColumnReduction {
@@ -66,18 +51,21 @@ struct ColumnReduction {
   std::uint64_t identity;
 
   /// out = the reduction of `rows` rows of `count` elements, which lie `stride` bytes apart.
-  void reduce(std::byte* out, const std::byte* in, std::int64_t rows, std::int64_t count, std::int64_t stride) const {
+  void reduce(std::byte* out, const std::byte* in, std::int64_t rows, std::int64_t count, std::int64_t stride,
+              Pace& pace) const {
     copy_bytes(out, in, count * size);
-    for (std::int64_t row = 1; row < rows; ++row) combine_rows(out, out, in + row * stride, count);
+    for (std::int64_t row = 1; row < rows && pace.spend(count + 10); ++row) {
+      combine_rows(out, out, in + row * stride, count);
+    }
   }
 
   /// For adjacent rows too short to fill vectors: reduces several side by side, and then those.
-  void reduce_narrow(std::byte* out, const std::byte* in, std::int64_t rows, std::int64_t columns,
-                     std::byte* partial) const {
+  void reduce_narrow(std::byte* out, const std::byte* in, std::int64_t rows, std::int64_t columns, std::byte* partial,
+                     Pace& pace) const {
     const std::int64_t row_bytes = columns * size;
     auto joined = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(std::min(joined_columns / columns, rows)));
     const std::int64_t groups = rows / joined;
-    reduce(partial, in, groups, joined * columns, joined * row_bytes);
+    reduce(partial, in, groups, joined * columns, joined * row_bytes, pace);
     combine_rows(partial, partial, in + groups * joined * row_bytes, (rows - groups * joined) * columns);
     for (joined /= 2; joined > 0; joined /= 2) {
       combine_rows(joined == 1 ? out : partial, partial, partial + joined * row_bytes, joined * columns);
@@ -85,17 +73,18 @@ struct ColumnReduction {
   }
 
   bool operator()(const KernelArgs& args) const {
-    const auto [rows, columns] = first_slots<2>(args);
-    for (std::int64_t unit = args.begin; unit < args.end; ++unit) {
+    const auto [rows, columns] = read_slots<StripSlots>(args);
+    Pace pace;
+    for (std::int64_t unit = args.begin; unit < args.end && pace.spend(50); ++unit) {
       const Strip strip(unit, columns);
       const std::byte* in = bytes_of(args, 0) + (strip.outer * rows * columns + strip.first) * size;
       std::byte* out = bytes_of(args, 1) + (strip.outer * columns + strip.first) * size;
       if (rows == 0) {
         for (std::int64_t i = 0; i < strip.count; ++i) copy_bytes(out + i * size, &identity, size);
       } else if (rows >= 16 && columns <= joined_columns / 2) {
-        reduce_narrow(out, in, rows, columns, args.scratch);
+        reduce_narrow(out, in, rows, columns, args.scratch, pace);
       } else {
-        reduce(out, in, rows, strip.count, columns * size);
+        reduce(out, in, rows, strip.count, columns * size, pace);
       }
     }
     return true;
@@ -104,10 +93,10 @@ struct ColumnReduction {
 
 /// Running sums of `count` elements that lie `step` apart.
 template <typename T>
-void running_sums(std::byte* out, const std::byte* in, std::int64_t count, std::int64_t step) {
+void running_sums(std::byte* out, const std::byte* in, std::int64_t count, std::int64_t step, Pace& pace) {
   T sum = load_at<T>(in);
   store_at(out, 0, sum);
-  for (std::int64_t i = 1; i < count; ++i) {
+  for (std::int64_t i = 1; i < count && pace.spend(4); ++i) {
     sum += load_at<T>(in, i * step);
     store_at(out, i * step, sum);
   }
@@ -121,10 +110,11 @@ struct Cumsum {
   bool reverse;
 
   bool operator()(const KernelArgs& args) const {
-    const auto [rows, columns] = first_slots<2>(args);
+    const auto [rows, columns] = read_slots<StripSlots>(args);
     const std::int64_t step = reverse ? -columns : columns;
     const std::int64_t sums = exclusive ? rows - 1 : rows;
-    for (std::int64_t unit = args.begin; unit < args.end; ++unit) {
+    Pace pace;
+    for (std::int64_t unit = args.begin; unit < args.end && pace.spend(50); ++unit) {
       const Strip strip(unit, columns);
       const std::int64_t offset = ((strip.outer * rows + (reverse ? rows - 1 : 0)) * columns + strip.first) * size;
       const std::byte* in = bytes_of(args, 0) + offset;
@@ -133,11 +123,11 @@ struct Cumsum {
       if (sums == 0) continue;
       if (exclusive) out += step * size;
       if (columns == 1) {
-        add_down_column(out, in, sums, step);
+        add_down_column(out, in, sums, step, pace);
         continue;
       }
       copy_bytes(out, in, strip.count * size);
-      for (std::int64_t row = 1; row < sums; ++row) {
+      for (std::int64_t row = 1; row < sums && pace.spend(2 * strip.count + 10); ++row) {
         add_rows(out + row * step * size, out + (row - 1) * step * size, in + row * step * size, strip.count);
       }
     }
@@ -150,9 +140,9 @@ struct Cumsum {
 KernelPlan plan_column_reduction(const KernelRequest& request, Primitive primitive, int first, int last,
                                  DType original) {
   const DType dtype = request.inputs[0].dtype;
-  const ColumnReduction reduction{row_combiner(pairwise(primitive), dtype, request.isa), element_bytes(dtype),
-                                  identity_bits(pairwise(primitive), original)};
-  KernelPlan plan = plan_strips(fixed_kernel(cat({"column ", name_of(pairwise(primitive))}), reduction),
+  const ColumnReduction reduction{row_combiner(pairwise_of(primitive), dtype, request.isa), element_bytes(dtype),
+                                  identity_bits(primitive, original)};
+  KernelPlan plan = plan_strips(fixed_kernel(cat({"column ", name_of(pairwise_of(primitive))}), reduction),
                                 {request.inputs[0].shape, first, last}, request.outputs[0].shape);
   plan.scratch_bytes = joined_columns * reduction.size;
   return plan;
