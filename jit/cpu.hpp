@@ -14,6 +14,9 @@ enum Feature : Features {
   bf16 = 2,  ///< Dot products of bfloat16.
 };
 
+/// Those whose code has passed the tests on real hardware. No other is used.
+inline constexpr Features proven_features = 0;
+
 struct Cpu {
   Isa best_isa = Isa::portable;
   Features avx2_features = 0;  ///< Those that it has for 256-bit vectors without AVX-512.
@@ -22,8 +25,8 @@ struct Cpu {
   std::size_t l2_bytes = 0;
 
   /// What code may use under this ceiling.
-  Features features(Isa isa) const {
-    return isa == Isa::avx512 ? avx512_features : isa == Isa::avx2 ? avx2_features : 0;
+  Features usable_features(Isa isa) const {
+    return proven_features & (isa == Isa::avx512 ? avx512_features : isa == Isa::avx2 ? avx2_features : 0);
   }
 };
 

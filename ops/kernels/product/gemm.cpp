@@ -41,28 +41,14 @@ Tensor allocate_weight(std::int64_t bytes) {
 }
 
 Gemm::Gemm(jit::CodeCache& cache, DType dtype)
-    : isa_(cache.isa()), dtype_(dtype), element_(static_cast<int>(size_of(dtype))) {
-  if (is_float(dtype) || element_ == 4) code_ = jit::compile_tiles(cache, is_float(dtype) ? dtype : DType::int32);
-  const jit::Cpu& cpu = jit::host_cpu();
-  l2_bytes_ = static_cast<std::int64_t>(cpu.l2_bytes);
-  const std::int64_t l1_share = static_cast<std::int64_t>(cpu.l1_bytes) * 3 / 4;
-  depth_block_ = std::clamp<std::int64_t>(l1_share / (panel_bytes() + tile_rows() * element_) / 64 * 64, 128, 384);
-  row_block_ = std::clamp<std::int64_t>(l2_bytes_ * 3 / 8 / (depth_block_ * element_) / 12 * 12, 96, 288);
-}
-
-Dim Gemm::cycles(Dim rows, Dim columns, Dim depth) const {
-  // The extra rows stand for reading b, and the extra depth for writing c.
-  const int per_cycle = code_ == nullptr ? 2 : is_float(dtype_) ? 16 : 4;
-  return floor_div((rows + 4) * columns, per_cycle) * (depth + 8) + 50;
-}
-
-std::vector<const jit::Code*> Gemm::code() const {
-  if (code_ == nullptr) return {};
-  return {code_};
-}
+    : Tiles(cache, {factors_of(dtype)}),
+      isa_(cache.isa()),
+      dtype_(dtype),
+      element_(static_cast<int>(size_of(dtype))),
+      l2_bytes_(static_cast<std::int64_t>(jit::host_cpu().l2_bytes)) {}
 
 Dim Gemm::packed_scratch_bytes(Dim rows, Dim depth) const {
-  return min(rows, row_block_) * (min(depth, max_depth()) * element_ + 2 * row_padding);
+  return min(rows, row_block()) * (min(depth, max_depth()) * element_ + 2 * row_padding);
 }
 
 Dim Gemm::scratch_bytes(Dim rows, Dim columns, Dim depth) const {
@@ -146,8 +132,8 @@ void Gemm::multiply(const Product& whole, std::byte* scratch) const noexcept {
     // AVX2 tiles would read past a partial vector, so its panel is packed.
     const std::int64_t width = whole.columns * element_;
     if (isa_ == Isa::avx2 && width % 32 != 0) p.columns &= element_ == 4 ? -16 : -8;
-    for (std::int64_t row = 0; row < p.rows && p.columns > 0; row += row_block_) {
-      multiply_in_place(p.some_rows(row, row_block_), scratch);
+    for (std::int64_t row = 0; row < p.rows && p.columns > 0; row += row_block()) {
+      multiply_in_place(p.some_rows(row, row_block()), scratch);
     }
     column = p.columns;
   }
@@ -158,7 +144,7 @@ void Gemm::multiply(const Product& whole, std::byte* scratch) const noexcept {
     if (p.addend != nullptr) p.addend += column * element_;
     const std::int64_t width = (p.columns * element_ + panel_bytes() - 1) & -panel_bytes();
     // Colliding rows are copied a tile at a time, so that the copy stays in the first-level cache.
-    const std::int64_t height = p.a.column_stride == element_ && rows_collide(p) ? tile_rows() : row_block_;
+    const std::int64_t height = p.a.column_stride == element_ && rows_collide(p) ? tile_rows() : row_block();
     std::int64_t first = 0;
     do {
       const std::int64_t depth = depth_block(p.depth - first);

@@ -3,6 +3,7 @@
 
 #include "ops/kernels/kernel.hpp"
 #include "ops/kernels/product/matrix.hpp"
+#include "ops/kernels/product/tiles.hpp"
 
 namespace shapevm::ops {
 
@@ -30,33 +31,12 @@ struct Product {
 };
 
 /// Immutable. Serves float32, float64, and the integers of 4 and 8 bytes.
-class Gemm {
+class Gemm : public Tiles {
  public:
   /// The most columns of b that are packed at a time.
   static constexpr std::int64_t column_block = 256;
 
   Gemm(jit::CodeCache& cache, DType dtype);
-
-  int element() const { return element_; }
-  std::int64_t tile_rows() const { return jit::tile_rows(isa_); }
-  std::int64_t panel_bytes() const { return jit::panel_bytes(isa_); }
-  std::int64_t panel_columns() const { return panel_bytes() / element_; }
-  /// A multiple of `tile_rows`, such that a block of a stays in the second-level cache.
-  std::int64_t row_block() const { return row_block_; }
-  /// How much of the remaining depth to do next, such that a panel of b stays in the first-level cache.
-  std::int64_t depth_block(std::int64_t remaining) const { return remaining <= max_depth() ? remaining : depth_block_; }
-  std::int64_t max_depth() const { return depth_block_ + depth_block_ / 2; }
-  /// Rough, for KernelPlan::unit_cost.
-  Dim cycles(Dim rows, Dim columns, Dim depth) const;
-  std::vector<const jit::Code*> code() const;
-
-  void tiles(const jit::TileArgs& args) const noexcept {
-    if (code_ != nullptr) {
-      code_->as<jit::TileFunction>()(&args);
-    } else {
-      portable_tiles(isa_, dtype_, args);
-    }
-  }
 
   /// Takes operands with any strides. `scratch` is 64-byte aligned.
   void multiply(const Product& product, std::byte* scratch) const noexcept;
@@ -81,9 +61,6 @@ class Gemm {
   Isa isa_;
   DType dtype_;
   int element_;
-  const jit::Code* code_ = nullptr;
-  std::int64_t depth_block_;
-  std::int64_t row_block_;
   std::int64_t l2_bytes_;
 };
 

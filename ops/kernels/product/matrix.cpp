@@ -143,40 +143,6 @@ SHAPEVM_AVX2 void vector_dot_products(const std::byte* vector, const Matrix& row
   }
 }
 
-/// One row of one panel. With a constant `columns` the compiler keeps the sums in SSE registers.
-template <typename T>
-[[gnu::always_inline]] inline void portable_row(const jit::TileArgs& args, const std::byte* b, std::int64_t row,
-                                                std::int64_t offset, std::int64_t columns) {
-  constexpr std::int64_t size = sizeof(T);
-  T sums[64 / size] = {};
-  const std::byte* a = args.a + row * args.a_row;
-  for (std::int64_t k = 0; k < args.depth; ++k, b += args.b_row) {
-    const T x = load_at<T>(a + k * size);
-#pragma GCC unroll 16
-    for (std::int64_t i = 0; i < columns; ++i) sums[i] += x * load_at<T>(b + i * size);
-  }
-  const T bias = args.row_bias != nullptr ? load_at<T>(args.row_bias + row * size) : T{};
-  for (std::int64_t i = 0; i < columns; ++i) {
-    const std::int64_t at = offset + i * size;
-    const T addend = args.addend != nullptr ? load_at<T>(args.addend + row * args.addend_row + at) : T{};
-    store_at<T>(args.c + row * args.c_row + at, 0, sums[i] + bias + addend);
-  }
-}
-
-template <typename T>
-void portable_block(const jit::TileArgs& args, std::int64_t panel) {
-  for (std::int64_t offset = 0; offset < args.width; offset += 64) {
-    const std::byte* b = args.b + offset / panel * args.b_panel + offset % panel;
-    for (std::int64_t row = 0; row < args.rows; ++row) {
-      if (offset + 64 <= args.width) {
-        portable_row<T>(args, b, row, offset, 64 / sizeof(T));
-      } else {
-        portable_row<T>(args, b, row, offset, (args.width - offset) % 64 / sizeof(T));
-      }
-    }
-  }
-}
-
 }  // namespace
 
 void copy_matrix(Isa isa, int element, const Matrix& from, std::int64_t rows, std::int64_t columns, std::byte* to,
@@ -215,19 +181,6 @@ void pack_panels(Isa isa, int element, const Matrix& from, std::int64_t rows, st
 void dot_products(const std::byte* vector, const Matrix& rows, std::int64_t count, std::int64_t depth,
                   const std::byte* addend, std::byte* to) noexcept {
   vector_dot_products(vector, rows, count, depth, addend, to);
-}
-
-void portable_tiles(Isa isa, DType dtype, const jit::TileArgs& args) noexcept {
-  const int panel = jit::panel_bytes(isa);
-  if (dtype == DType::float32) {
-    portable_block<float>(args, panel);
-  } else if (dtype == DType::float64) {
-    portable_block<double>(args, panel);
-  } else if (size_of(dtype) == 4) {  // Unsigned arithmetic wraps, and gives the same bits.
-    portable_block<std::uint32_t>(args, panel);
-  } else {
-    portable_block<std::uint64_t>(args, panel);
-  }
 }
 
 }  // namespace shapevm::ops

@@ -1,4 +1,4 @@
-// Strided matrices, and the fixed routines around the register tiles: packing, dot products and the portable tile.
+// Strided matrices, and the fixed routines around the register tiles: packing and dot products.
 #pragma once
 
 #include <cstddef>
@@ -34,8 +34,5 @@ void pack_panels(Isa isa, int element, const Matrix& from, std::int64_t rows, st
 /// to[i] = the float32 dot product of `vector` and the contiguous row i of `rows`, plus addend[i] if given. Needs AVX2.
 void dot_products(const std::byte* vector, const Matrix& rows, std::int64_t count, std::int64_t depth,
                   const std::byte* addend, std::byte* to) noexcept;
-
-/// Does what the generated tiles for `isa` do, for int64 too.
-void portable_tiles(Isa isa, DType dtype, const jit::TileArgs& args) noexcept;
 
 }  // namespace shapevm::ops

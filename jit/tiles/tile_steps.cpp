@@ -1,0 +1,266 @@
+// The multiplications of one tile, for every kind of factors.
+#include <algorithm>
+
+#include "jit/tiles/tile_writer.hpp"
+
+namespace shapevm::jit::tiles {
+namespace {
+
+constexpr int least_unroll = 4;
+/// In a tile of several panels, which needs only the first cursor for a.
+constexpr x86::Gp one_panel = a_cursors[1];
+constexpr x86::Gp three_panels = a_cursors[2];
+/// The scales of the block at hand, in a tile that is at most six rows high.
+constexpr x86::Gp block_header = a_cursors[3];
+
+x86::Mem in_row(int r, int offset) {
+  const x86::Gp& cursor = a_cursors[r / 3];
+  return r % 3 == 0 ? x86::ptr(cursor, offset) : x86::ptr(cursor, a_row, r % 3 - 1, offset);
+}
+
+x86::Mem in_panel(const x86::Gp& base, int p, int offset = 0) {
+  if (p == 0) return x86::ptr(base, offset);
+  return p == 3 ? x86::ptr(base, three_panels, 0, offset) : x86::ptr(base, one_panel, p - 1, offset);
+}
+
+x86::Mem total(const Tile& tile, int r, int v) {
+  return local_vector(offsetof(Frame, totals) + sizeof(Frame::totals[0]) * (r * tile.vectors + v));
+}
+
+}  // namespace
+
+void TileWriter::make_constants() {
+  if (!has_runs()) return;
+  e_.vpcmpeqw(vec(0), vec(0), vec(0));
+  e_.vpsrlw(vec(1), vec(0), 15);
+  e_.vmovaps(local_vector(offsetof(Frame, word_ones)), vec(1));
+  e_.vpsrlw(vec(1), vec(0), 12);
+  e_.vpackuswb(vec(1), vec(1), vec(1));
+  e_.vmovaps(local_vector(offsetof(Frame, low_halves)), vec(1));
+}
+
+void TileWriter::start_sums(const Tile& tile) {
+  for (int i = 0; i < tile.rows * tile.vectors; ++i) {
+    e_.vxorps(vec(i).xmm(), vec(i).xmm(), vec(i).xmm());
+    if (has_runs()) e_.vmovaps(total(tile, 0, i), vec(i));
+  }
+  if (has_runs()) return;
+  const Label done = e_.newLabel();
+  e_.mov(counter, field(offsetof(TileArgs, row_bias)));
+  e_.test(counter, counter);
+  e_.jz(done);
+  for (int r = 0; r < tile.rows; ++r) {
+    broadcast(sum(tile, r, 0), x86::ptr(counter, row, shape_.element == 8 ? 3 : 2, r * shape_.element));
+    for (int v = 1; v < tile.vectors; ++v) e_.vmovaps(sum(tile, r, v), sum(tile, r, 0));
+  }
+  e_.bind(done);
+}
+
+void TileWriter::load_factors(const Tile& tile, int first, const x86::Mem& b) {
+  const int end = std::min(first + 2, tile.vectors);
+  if (kind_.factors == Factors::nibbles) {
+    e_.vmovups(b_vector(0), b);
+    if (end - first == 2) e_.vpsrlw(b_vector(1), b_vector(0), 4);
+    for (int v = first; v < end; ++v) e_.vpand(b_vector(v), b_vector(v), local_vector(offsetof(Frame, low_halves)));
+    return;
+  }
+  for (int v = first; v < end; ++v) {
+    const x86::Mem from = b.cloneAdjusted(v % 2 * shape_.panel_row / 2);
+    if (kind_.factors == Factors::float16) {
+      e_.vcvtph2ps(b_vector(v), from);
+    } else if (kind_.factors == Factors::bfloat16) {
+      e_.vpmovzxwd(b_vector(v), from);
+      e_.vpslld(b_vector(v), b_vector(v), 16);
+    } else if (kind_.factors == Factors::words_bytes) {
+      e_.vpmovsxbw(b_vector(v), from);
+    } else {
+      load(b_vector(v), from, tile.masks(v));
+    }
+  }
+}
+
+void TileWriter::multiply_add(const x86::Vec& to, const x86::Vec& b, bool starts_run) {
+  switch (kind_.factors) {
+    case Factors::float32:
+    case Factors::float16:
+    case Factors::bfloat16:
+      e_.vfmadd231ps(to, a_vector(), b);
+      break;
+    case Factors::float64:
+      e_.vfmadd231pd(to, a_vector(), b);
+      break;
+    case Factors::int32:
+    case Factors::int64:
+      e_.vpmulld(product(), a_vector(), b);
+      add(to, product());
+      break;
+    case Factors::words:
+    case Factors::words_bytes:
+      e_.vpmaddwd(product(), a_vector(), b);
+      add(to, product());
+      break;
+    case Factors::bytes:
+      e_.vpmaddubsw(starts_run ? to : product(), a_vector(), b);
+      if (!starts_run) e_.vpaddw(to, to, product());
+      break;
+    case Factors::byte_dots:
+      if (!shape_.is_wide) e_.vex();
+      e_.vpdpbusd(to, a_vector(), b);
+      break;
+    case Factors::nibbles:
+      e_.vpmaddubsw(product(), b, a_vector());
+      e_.vpaddw(to, to, product());
+      break;
+  }
+}
+
+/// One row of the panel that starts with vector `first`, against step `index` of each row of a.
+void TileWriter::step(const Tile& tile, int index, int first, const x86::Mem& b) {
+  load_factors(tile, first, b);
+  const int header = kind_.factors == Factors::nibbles ? sizeof(RunHeader) : 0;
+  for (int r = 0; r < tile.rows; ++r) {
+    if (first == 0 || tile.rows > 1) broadcast(a_vector(), in_row(r, header + index * shape_.element));
+    for (int v = first; v < std::min(first + 2, tile.vectors); ++v) {
+      multiply_add(sum(tile, r, v), b_vector(v), index % kind_.run == 0);
+    }
+  }
+}
+
+void TileWriter::prefetch_panel_row(const x86::Mem& at) {
+  for (int offset = 0; offset < shape_.panel_row; offset += 64) e_.prefetcht1(at.cloneAdjusted(offset));
+}
+
+/// Passes the header of a new block, and starts each 16-bit sum with what the zero point takes from it.
+void TileWriter::start_scaled_run(const Tile& tile) {
+  const Label inside_block = e_.newLabel();
+  if (kind_.block > kind_.run) {
+    // The counter has the steps that are left after this run.
+    e_.lea(b_row, x86::ptr(counter, kind_.run));
+    e_.test(b_row, kind_.block - 1);
+    e_.mov(b_row, field(offsetof(TileArgs, b_row)));
+    e_.jnz(inside_block);
+  }
+  e_.mov(block_header, b_cursor);
+  for (int header_row = 0; header_row < (kind_.zero_points ? 3 : 2); ++header_row) {
+    for (int p = 0; p < tile.panels() && header_row % 2 == 0; ++p) prefetch_panel_row(in_panel(ahead, p));
+    e_.add(b_cursor, b_row);
+    e_.add(ahead, ahead_step);
+  }
+  e_.bind(inside_block);
+  for (int first = 0; first < tile.vectors; first += 2) {
+    const int end = std::min(first + 2, tile.vectors);
+    for (int v = first; v < end && kind_.zero_points; ++v) {
+      e_.vpmovzxbw(b_vector(v), in_panel(block_header, v / 2, 2 * shape_.vector + v % 2 * shape_.vector / 2));
+    }
+    for (int r = 0; r < tile.rows; ++r) {
+      broadcast(a_vector(), in_row(r, offsetof(RunHeader, negated_sums)));
+      for (int v = first; v < end; ++v) {
+        if (kind_.zero_points) {
+          e_.vpmullw(sum(tile, r, v), a_vector(), b_vector(v));
+        } else if (v == first) {
+          e_.vpsllw(sum(tile, r, v), a_vector(), 3);
+        } else {
+          e_.vmovaps(sum(tile, r, v), sum(tile, r, first));
+        }
+      }
+    }
+  }
+}
+
+/// Adds the 16-bit sums to the totals, and leaves those in the registers too.
+void TileWriter::finish_run(const Tile& tile) {
+  const bool scales = kind_.factors == Factors::nibbles;
+  e_.vmovaps(b_vector(0), local_vector(offsetof(Frame, word_ones)));
+  for (int r = 0; r < tile.rows; ++r) {
+    if (scales) broadcast(a_vector(), in_row(r, offsetof(RunHeader, scale)));
+    for (int v = 0; v < tile.vectors; ++v) {
+      const x86::Vec value = sum(tile, r, v);
+      e_.vpmaddwd(value, value, b_vector(0));
+      if (scales) {
+        e_.vcvtdq2ps(value, value);
+        e_.vmulps(value, value, in_panel(block_header, v / 2, v % 2 * shape_.vector));
+        e_.vfmadd213ps(value, a_vector(), total(tile, r, v));
+      } else {
+        e_.vpaddd(value, value, total(tile, r, v));
+      }
+      e_.vmovaps(total(tile, r, v), value);
+    }
+  }
+}
+
+/// Whole runs, after which the cursors have moved on. They move once for two rows of a tile's only panel.
+void TileWriter::steps(const Tile& tile, int count, bool prefetches) {
+  const bool scales = kind_.factors == Factors::nibbles;
+  const bool in_pairs = tile.panels() == 1 && count % 2 == 0;
+  if (scales) start_scaled_run(tile);
+  for (int index = 0; index < count; ++index) {
+    const bool is_second = in_pairs && index % 2 == 1;
+    const bool fetches = prefetches && (shape_.panel_row >= 64 || index % 2 == 0);
+    for (int p = 0; p < tile.panels(); ++p) {
+      if (fetches) prefetch_panel_row(is_second ? x86::ptr(ahead, ahead_step) : in_panel(ahead, p));
+      step(tile, index, 2 * p, is_second ? x86::ptr(b_cursor, b_row) : in_panel(b_cursor, p));
+    }
+    if (is_second || !in_pairs) {
+      e_.lea(b_cursor, x86::ptr(b_cursor, b_row, in_pairs ? 1 : 0));
+      if (prefetches) e_.lea(ahead, x86::ptr(ahead, ahead_step, in_pairs ? 1 : 0));
+    }
+    if (has_runs() && (index + 1) % kind_.run == 0) finish_run(tile);
+  }
+  const int bytes = count * shape_.element + (scales ? static_cast<int>(sizeof(RunHeader)) : 0);
+  for (int i = 0; i < (tile.rows + 2) / 3; ++i) e_.add(a_cursors[i], bytes);
+}
+
+void TileWriter::depth_loop(const Tile& tile) {
+  const int unroll = std::max(least_unroll, kind_.run);
+  const Label unrolled = e_.newLabel();
+  const Label rest = e_.newLabel();
+  e_.mov(counter, field(offsetof(TileArgs, depth)));
+  e_.sub(counter, unroll);
+  e_.jl(rest);
+  e_.align(asmjit::AlignMode::kCode, 16);
+  e_.bind(unrolled);
+  steps(tile, unroll, true);
+  e_.sub(counter, unroll);
+  e_.jge(unrolled);
+  e_.bind(rest);
+  if (unroll == kind_.run) return;
+
+  const Label single = e_.newLabel();
+  const Label done = e_.newLabel();
+  e_.add(counter, unroll);
+  e_.jz(done);
+  e_.bind(single);
+  steps(tile, kind_.run, false);
+  e_.sub(counter, kind_.run);
+  e_.jnz(single);
+  e_.bind(done);
+}
+
+void TileWriter::tap_loop(const Tile& tile) {
+  const Label next = e_.newLabel();
+  const Label done = e_.newLabel();
+  if (tile.panels() > 1) {
+    e_.mov(one_panel, field(offsetof(TileArgs, b_panel)));
+    e_.lea(three_panels, x86::ptr(one_panel, one_panel, 1));
+  }
+  e_.mov(counter, field(offsetof(TileArgs, taps)));
+  e_.cmp(counter, local(offsetof(Frame, taps_end)));
+  e_.je(done);
+  e_.bind(next);
+  e_.mov(a_cursors[0], local(offsetof(Frame, tile_a)));
+  e_.add(a_cursors[0], x86::ptr(counter, offsetof(Tap, a)));
+  e_.mov(b_cursor, panel);
+  e_.add(b_cursor, x86::ptr(counter, offsetof(Tap, b)));
+  e_.add(counter, sizeof(Tap));
+  e_.mov(local(offsetof(Frame, next_tap)), counter);
+  const int cursors = (tile.rows + 2) / 3;
+  if (cursors > 1) e_.lea(counter, x86::ptr(a_row, a_row, 1));
+  for (int i = 1; i < cursors; ++i) e_.lea(a_cursors[i], x86::ptr(a_cursors[i - 1], counter));
+  depth_loop(tile);
+  e_.mov(counter, local(offsetof(Frame, next_tap)));
+  e_.cmp(counter, local(offsetof(Frame, taps_end)));
+  e_.jne(next);
+  e_.bind(done);
+}
+
+}  // namespace shapevm::jit::tiles
