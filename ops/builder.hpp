@@ -43,7 +43,7 @@ struct KernelCall {
   enum class Role : std::uint8_t {
     plain,
     takes_epilogue,  ///< Has one output, and applies KernelRequest::epilogue.
-    matmul,          ///< Takes an epilogue, and is float32 [..., m, k] x [..., k, n] with equal batch axes.
+    converts,        ///< The same, and the epilogue may end in any dtype.
   };
 
   /// They reach the kernel with any strides, unless they come from `Builder::dense`.
@@ -54,6 +54,8 @@ struct KernelCall {
   /// The kernel may report a Fault, so it runs even if its results are unused. It need not have outputs.
   bool can_fail = false;
   Role role = Role::plain;
+  /// In place of `plan`, for a call that rewrites and fusion must be able to read.
+  std::shared_ptr<const Descriptor> descriptor = nullptr;
 };
 
 /// Any method may throw to abandon the operator, so definitions hold nothing that needs cleaning up by hand.

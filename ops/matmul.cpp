@@ -60,13 +60,8 @@ Values define_matmul(Builder& builder, const Call& call) {
   Dims batch = builder.broadcast_shapes(with_axes({a->shape.begin(), a->shape.end() - 2}, 1, 1),
                                         with_axes({b->shape.begin(), b->shape.end() - 2}, 1, 1));
   batch.resize(batch.size() - 2);
-  Value result = builder.kernel({
-      .inputs = {builder.broadcast_to(a, with_axes(batch, rows, a_depth)),
-                 builder.broadcast_to(b, with_axes(batch, b_depth, columns))},
-      .outputs = {{working, with_axes(batch, rows, columns)}},
-      .plan = plan_matmul,
-      .role = working == DType::float32 ? KernelCall::Role::matmul : KernelCall::Role::plain,
-  })[0];
+  Value result = multiply(builder, builder.broadcast_to(a, with_axes(batch, rows, a_depth)),
+                          builder.broadcast_to(b, with_axes(batch, b_depth, columns)));
   if (working != dtype) result = builder.cast(result, dtype);
   if (!a_is_vector && !b_is_vector) return {result};
   if (!a_is_vector) batch.push_back(rows);
@@ -75,6 +70,16 @@ Values define_matmul(Builder& builder, const Call& call) {
 }
 
 }  // namespace
+
+Value multiply(Builder& builder, Value a, Value b) {
+  TensorType result{a->dtype, a->shape};
+  result.shape.back() = b->shape.back();
+  return builder.kernel(
+      {.inputs = {a, b},
+       .outputs = {result},
+       .role = a->dtype == DType::float32 ? KernelCall::Role::takes_epilogue : KernelCall::Role::plain,
+       .descriptor = std::make_shared<MatrixProduct>()})[0];
+}
 
 void add_matmul_operators(std::vector<Operator>& operators) {
   operators.push_back({.name = "matmul",

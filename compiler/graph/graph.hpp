@@ -115,6 +115,12 @@ class Graph final : public ops::Builder {
   Value assemble(const Dims& shape, const std::vector<ops::Block>& blocks) override;
   Values kernel(ops::KernelCall call) override;
 
+  // replacing.cpp
+  /// `replacement` in the place of the node of `edge`, through that edge's views.
+  Value seen_as(Value replacement, const Edge& edge);
+  /// Shows `rule` each node in order, and lets its readers and `roots` read what it gives, unless null. Call it once.
+  void replace_nodes(const std::function<Value(const Node&)>& rule, const std::vector<Value*>& roots);
+
   /// Kernels that run even if nothing reads their results.
   const std::vector<const Node*>& fallible() const { return fallible_; }
 
@@ -153,12 +159,6 @@ class Graph final : public ops::Builder {
   Node& add_node(Node::Kind kind, DType dtype, Dims shape, const Values& args = {});
   Value whole(const Node& node);
   Value add_map(Primitive primitive, DType dtype, const Values& args);
-  Values add_call(ops::KernelCall call);
-
-  // matmul.cpp
-  Value matmul(ops::KernelCall call);
-  Value without_scale(Value x, double& scale);
-  bool share_repeated_batches(Value& a, Value& b);
 
   DimPool& pool_;
   const GraphOptions options_;

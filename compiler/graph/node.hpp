@@ -56,6 +56,7 @@ struct Node {
   std::vector<Dims> starts;
 
   std::function<ops::KernelPlan(const ops::KernelRequest&)> plan;
+  std::shared_ptr<const ops::Descriptor> descriptor;
   ops::KernelCall::Role role = ops::KernelCall::Role::plain;
   std::vector<const Node*> results;
   const Node* producer = nullptr;

@@ -119,10 +119,11 @@ Value Graph::assemble(const Dims& shape, const std::vector<ops::Block>& blocks) 
   return order.logical(whole(node));
 }
 
-Values Graph::add_call(ops::KernelCall call) {
+Values Graph::kernel(ops::KernelCall call) {
   Node& node = add_node(Node::Kind::call, DType::boolean, {}, call.inputs);
   node.foldable = node.foldable && !in_custom_operator_;
   node.plan = std::move(call.plan);
+  node.descriptor = std::move(call.descriptor);
   node.role = call.role;
   if (call.can_fail) fallible_.push_back(&node);
   Values values;
@@ -140,11 +141,6 @@ Values Graph::add_call(ops::KernelCall call) {
     node.results.push_back(result);
   }
   return values;
-}
-
-Values Graph::kernel(ops::KernelCall call) {
-  if (call.role == ops::KernelCall::Role::matmul && options_.speculate) return {matmul(std::move(call))};
-  return add_call(std::move(call));
 }
 
 }  // namespace shapevm::compiler

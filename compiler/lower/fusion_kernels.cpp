@@ -4,11 +4,17 @@
 #include <unordered_map>
 
 #include "compiler/lower/fusion.hpp"
+#include "ops/kernels/product/matmul.hpp"
 
 namespace shapevm::compiler {
 namespace {
 
 using Role = ops::KernelCall::Role;
+
+bool is_float_product(const Node& call) {
+  return dynamic_cast<const ops::MatrixProduct*>(call.descriptor.get()) != nullptr &&
+         call.results[0]->dtype == DType::float32;
+}
 
 bool same_matrix(const Dims& a, const Dims& b) {
   return a.size() >= 2 && b.size() >= 2 && std::equal(a.end() - 2, a.end(), b.end() - 2);
@@ -38,7 +44,7 @@ class KernelFusion {
   void run() {
     for (std::size_t i = 0; i < tasks_.size(); ++i) {
       Task& task = tasks_[i];
-      if (task.kind == Task::Kind::call && task.call->role == Role::matmul) join_attention(task);
+      if (task.kind == Task::Kind::call && is_float_product(*task.call)) join_attention(task);
       if (task.kind == Task::Kind::loop && !reduces_rows(task.body.formula)) {
         for (std::size_t load = 0; load < task.body.loads.size() && !join_epilogue(task, load);) ++load;
       }
@@ -72,7 +78,7 @@ class KernelFusion {
     const Access& result = loop.body.loads[index];
     const Task* kernel = private_producer(result);
     if (kernel == nullptr || result.node->kind != Node::Kind::result || kernel->call->role == Role::plain ||
-        result.node->dtype != loop.outputs[0].node->dtype) {
+        (result.node->dtype != loop.outputs[0].node->dtype && kernel->call->role != Role::converts)) {
       return false;
     }
     const Dims& shape = kernel->outputs[0].layout.shape;
@@ -121,7 +127,7 @@ class KernelFusion {
       const Access& scores = rows->body.loads[index];
       const Task* first = private_producer(scores);
       if (first == nullptr || scores.node->kind != Node::Kind::result || first->kind != Task::Kind::call ||
-          first->call->role != Role::matmul || first->inputs[1].node->foldable || !reads_whole(scores) ||
+          !is_float_product(*first->call) || first->inputs[1].node->foldable || !reads_whole(scores) ||
           !same_matrix(first->outputs[0].layout.shape, shape)) {
         continue;
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/lower/fold.hpp"
+#include "compiler/rewrite/rewrite.hpp"
 #include "core/text.hpp"
 #include "jit/shape/function.hpp"
 #include "shape/node.hpp"
@@ -53,6 +54,7 @@ class Lowering {
     for (std::uint32_t i = 0; i < trace_.input_values.size(); ++i) {
       places_[edge_of(trace_.input_values[i])->node] = {{Buffer::Kind::input, i}, 0};
     }
+    rewrite_graph();
     tasks_ = fuse(pool_, roots(), optimize);
     if (optimize) folded_ = fold_tasks(pool_, resources_.store, tasks_);
     fuse_into_kernels(pool_, tasks_);
@@ -77,6 +79,14 @@ class Lowering {
   std::optional<Dims> elements_of(ops::Value value) {
     if (edge_of(value)->node->values.empty()) return std::nullopt;
     return trace_.graph.readable_values(value, Range().highest);
+  }
+
+  void rewrite_graph() {
+    std::vector<ops::Value*> values;
+    for (auto& [reg, binding] : trace_.bindings) {
+      if (binding.value != nullptr) values.push_back(&binding.value);
+    }
+    rewrite({trace_.graph, pool_, resources_.code}, values);
   }
 
   /// Gives each register that outlives the region a value that a register can hold, and lists what must be computed.
@@ -211,7 +221,7 @@ class Lowering {
       ops::KernelPlan plan = plan_task(resources_, task, folded_);
       if (pool_.simplify(plan.work) == 0) continue;
       vm::Step& step = region_->steps.emplace_back();
-      Dim traffic = 0;
+      Dim traffic = plan.held_bytes;
       const auto add_pointer = [&](const Access& access) {
         step.pointers.push_back(pointer_to(access.node, access.layout.offset));
         Dim count = 1;

@@ -38,6 +38,13 @@ std::vector<ops::Strided> strided(const std::vector<Access>& accesses, const Fol
   return operands;
 }
 
+bool only_adds(const Fused& epilogue) {
+  const std::vector<Term>& terms = epilogue.formula.terms;
+  return terms.size() == 3 && epilogue.loads.size() == 1 && epilogue.loads[0].layout.strides.back() == 1 &&
+         terms[0].primitive == Primitive::load && terms[1].primitive == Primitive::load &&
+         terms[2].primitive == Primitive::add && terms[2].args[0] != terms[2].args[1];
+}
+
 }  // namespace
 
 Tensor constant_of(const Node* node, const Folded& folded) {
@@ -47,15 +54,18 @@ Tensor constant_of(const Node* node, const Folded& folded) {
 
 ops::KernelPlan plan_task(const Resources& resources, const Task& task, const Folded& folded) {
   TaskPlanner planner(resources);
-  ops::KernelRequest site{planner, resources.code.isa(), {}, strided(task.outputs, {}), {}};
+  ops::KernelRequest request{planner, resources.code.isa(), {}, strided(task.outputs, {}), {}};
   if (task.kind == Task::Kind::loop) {
-    site.inputs = strided(task.body.loads, folded);
-    return ops::plan_loop(site, task.body.formula);
+    request.inputs = strided(task.body.loads, folded);
+    return ops::plan_loop(request, task.body.formula);
   }
-  site.inputs = strided(task.inputs, folded);
-  site.epilogue = {task.body.formula, strided(task.body.loads, folded)};
-  if (task.kind == Task::Kind::call) return task.call->plan(site);
-  return ops::plan_attention(site, {task.scores.formula, strided(task.scores.loads, folded)});
+  request.inputs = strided(task.inputs, folded);
+  request.epilogue = {task.body.formula, strided(task.body.loads, folded)};
+  request.epilogue.only_adds = only_adds(task.body);
+  if (task.kind == Task::Kind::call) {
+    return task.call->descriptor ? task.call->descriptor->plan(request) : task.call->plan(request);
+  }
+  return ops::plan_attention(request, {task.scores.formula, strided(task.scores.loads, folded)});
 }
 
 }  // namespace shapevm::compiler

@@ -74,6 +74,8 @@ struct KernelPlan {
   Dim unit_flops = 0;
   /// For profiles: input 0 is a table, of which the kernel reads only as much as it writes.
   bool picks_from_table = false;
+  /// What it reads beside its operands, for profiles: a weight that it holds.
+  std::int64_t held_bytes = 0;
 };
 
 /// An operand's layout. Strides count elements and may be 0 or negative. An axis of constant size 1 has stride 0.
@@ -87,11 +89,20 @@ struct Strided {
 };
 
 /// Elementwise work for a kernel to apply to each finished block of its result, while that is in cache.
-/// The formula's operand 0 is the raw result, which has the output's dtype, and operand i + 1 is `operands[i]`.
+/// The formula's operand 0 is the raw result, and operand i + 1 is `operands[i]`.
 /// Their pointers come after the kernel's own inputs and before its output.
 struct Epilogue {
   Formula formula;                ///< No terms: store the result as it is.
   std::vector<Strided> operands;  ///< Each has the result's shape.
+  /// The formula only adds the one operand, whose rows are contiguous. Register tiles can do that as they store.
+  bool only_adds = false;
+};
+
+/// A weight in the order in which a kernel reads it.
+struct Packed {
+  Tensor tensor;
+  /// Writes all of the weight's own bytes again, at any alignment. Empty if the packed form lacks some of their bits.
+  std::function<void(const Tensor& packed, void* bytes)> restore = {};
 };
 
 /// What planning may ask of the program being compiled.
@@ -100,6 +111,12 @@ class Planner {
   virtual jit::CodeCache& code() = 0;
   /// The tensor stored under `key`, which `make` builds the first time: a packed weight, shared by every variant.
   virtual Tensor derived_constant(const std::string& key, const std::function<Tensor()>& make) = 0;
+  /// The same for the packed form of `weight`, whose own bytes this kernel reads nowhere but in `pack`.
+  virtual Tensor packed_weight(const Tensor& /*weight*/, const std::string& key, const std::function<Packed()>& pack) {
+    return derived_constant(key, [&] { return pack().tensor; });
+  }
+  /// Whether products may round their factors to bfloat16.
+  virtual bool allows_bfloat16() const { return false; }
   /// Whether this is the only kernel that reads the constant. If not, packing it keeps a second copy in memory.
   virtual bool is_sole_reader(const Tensor& constant) const = 0;
   virtual int threads() const = 0;
@@ -116,6 +133,12 @@ struct KernelRequest {
   /// Dense, except that a kernel which takes an epilogue may get any strides on all axes but the last.
   std::vector<Strided> outputs;
   Epilogue epilogue;
+};
+
+/// What a kernel call computes, as data.
+struct Descriptor {
+  virtual ~Descriptor() = default;
+  virtual KernelPlan plan(const KernelRequest& request) const = 0;
 };
 
 /// Row-major strides, with 0 for axes of constant size 1.

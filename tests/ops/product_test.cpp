@@ -128,7 +128,8 @@ Epilogue combine_with(Primitive primitive, const Array& operand) {
   return {{{{Primitive::load, DType::float32, {-1, -1, -1}, 0},
             {Primitive::load, DType::float32, {-1, -1, -1}, 1},
             {primitive, DType::float32, {0, 1, -1}}}},
-          {operand.layout}};
+          {operand.layout},
+          primitive == Primitive::add};
 }
 
 enum Form { transposed_a = 1, transposed_b = 2, constant_b = 4, adds = 8, multiplies = 16 };

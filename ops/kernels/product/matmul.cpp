@@ -9,14 +9,6 @@ namespace {
 
 enum Slot { rows_slot, columns_slot, depth_slot, row_blocks_slot, column_blocks_slot, column_step_slot, own_slots };
 
-/// Whether the epilogue only adds one operand with contiguous rows, which the tiles do as they store.
-bool only_adds(const Epilogue& epilogue) {
-  const std::vector<Term>& terms = epilogue.formula.terms;
-  return terms.size() == 3 && epilogue.operands.size() == 1 && epilogue.operands[0].strides.back() == 1 &&
-         terms[0].primitive == Primitive::load && terms[1].primitive == Primitive::load &&
-         terms[0].bits != terms[1].bits && terms[2].primitive == Primitive::add && terms[2].args[0] != terms[2].args[1];
-}
-
 bool should_pack(const Planner& planner, const Strided& b) {
   if (!b.constant) return false;
   const std::size_t rank = b.shape.size();
@@ -56,7 +48,7 @@ class MatmulKernel final : public Kernel {
         batch_(batch),
 
         output_(2 + static_cast<int>(request.epilogue.operands.size())),
-        adds_(only_adds(request.epilogue)),
+        adds_(request.epilogue.only_adds),
         packed_(std::move(packed)),
         weights_(packed_ ? packed_.values<std::byte>() : std::span<const std::byte>()) {
     if (!adds_) epilogue_ = BlockFormula(request.planner.code(), request.epilogue, 2);

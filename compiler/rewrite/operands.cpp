@@ -2,8 +2,9 @@
 // repeat shared heads, which would each copy the whole cache.
 #include <algorithm>
 
-#include "compiler/graph/graph.hpp"
 #include "compiler/lower/planning.hpp"
+#include "compiler/rewrite/rewrite.hpp"
+#include "ops/kernels/product/matmul.hpp"
 
 namespace shapevm::compiler {
 namespace {
@@ -14,34 +15,28 @@ using ops::Value;
 constexpr double smallest_scale = 1.0 / 64;
 constexpr int deepest_view = 8;
 
-}  // namespace
-
-Value Graph::without_scale(Value x, double& scale) {
+Value without_scale(Graph& graph, Value x, double& scale) {
   const Edge* edge = edge_of(x);
   if (edge->node->kind != Node::Kind::map || edge->node->primitive != Primitive::mul) return x;
   if (edge->view != nullptr && edge->view->depth > deepest_view) return x;
   for (std::size_t side = 0; side < 2; ++side) {
-    const std::optional<double> factor = known_scalar(edge->node->args[side]);
+    const std::optional<double> factor = graph.known_scalar(edge->node->args[side]);
     if (!factor || !(*factor >= smallest_scale && *factor <= 1)) continue;
-    Value plain = edge->node->args[1 - side];
-    for (const ViewStep* step : steps_of(edge->view)) {
-      plain = step->is_reshape ? reshape(plain, step->shape) : view(plain, step->axes, step->start);
-    }
     scale = *factor;
-    return plain;
+    return graph.seen_as(edge->node->args[1 - side], *edge);
   }
   return x;
 }
 
 /// If `b` reads a copy that was made only to merge batch axes, splits the batch axes of both operands to match.
-bool Graph::share_repeated_batches(Value& a, Value& b) {
+bool share_repeated_batches(Graph& graph, DimPool& pool, Value& a, Value& b) {
   const Node& node = *edge_of(b)->node;
   if (node.kind != Node::Kind::copy) return false;
-  const Layout stored = simplified(pool_, Layout::dense(node.shape));
+  const Layout stored = simplified(pool, Layout::dense(node.shape));
   // The copy's outer axes that together make up the batch.
-  const Dim count = pool_.simplify(product({b->shape.begin(), b->shape.end() - 2}));
+  const Dim count = pool.simplify(product({b->shape.begin(), b->shape.end() - 2}));
   Dims batch;
-  for (std::size_t axis = 0; pool_.simplify(product(batch)) != count; ++axis) {
+  for (std::size_t axis = 0; pool.simplify(product(batch)) != count; ++axis) {
     if (axis == stored.shape.size() || batch.size() + 2 == limits::rank) return false;
     if (stored.shape[axis] != 1) batch.push_back(stored.shape[axis]);
   }
@@ -50,7 +45,7 @@ bool Graph::share_repeated_batches(Value& a, Value& b) {
     shape.insert(shape.end(), x->shape.end() - 2, x->shape.end());
     return shape;
   };
-  const std::optional<Layout> walk = reshaped(pool_, edge_of(b)->layout, split(b));
+  const std::optional<Layout> walk = reshaped(pool, edge_of(b)->layout, split(b));
   if (!walk || walk->offset != 0) return false;
   std::vector<ops::ViewAxis> axes;
   for (std::size_t axis = 0; axis < walk->shape.size(); ++axis) {
@@ -66,29 +61,30 @@ bool Graph::share_repeated_batches(Value& a, Value& b) {
     if (source == stored.shape.size()) return false;
     axes.push_back({walk->shape[axis], static_cast<int>(source)});
   }
-  const Value shared = view(node.args[0], axes);
+  const Value shared = graph.view(node.args[0], axes);
   if (edge_of(shared)->layout.strides.back() != 1 && edge_of(shared)->layout.strides[batch.size()] != 1) return false;
-  a = reshape(a, split(a));
+  a = graph.reshape(a, split(a));
   b = shared;
   return true;
 }
 
-Value Graph::matmul(ops::KernelCall call) {
-  Value& a = call.inputs[0];
-  Value& b = call.inputs[1];
-  if (edge_of(a)->node->foldable || edge_of(b)->node->foldable) return add_call(std::move(call))[0];
+}  // namespace
+
+Value read_factor_in_place(Rewriting& context, const Node& node) {
+  if (producer_as<ops::MatrixProduct>(node) == nullptr || node.dtype != DType::float32) return nullptr;
+  Graph& graph = context.graph;
+  DimPool& pool = context.pool;
+  Value a = node.producer->args[0];
+  Value b = node.producer->args[1];
+  if (edge_of(a)->node->foldable || edge_of(b)->node->foldable) return nullptr;
   double scale = 1;
-  if (pool_.estimate(product(a->shape), typical_size) <= pool_.estimate(product(b->shape), typical_size)) {
-    b = without_scale(b, scale);
+  if (pool.estimate(product(a->shape), typical_size) <= pool.estimate(product(b->shape), typical_size)) {
+    b = without_scale(graph, b, scale);
   }
-  a = refreshed(scale == 1 ? a : map(Primitive::mul, {a, scalar(scale, a->dtype)}));
-  b = refreshed(b);
-  const Dims shape = call.outputs[0].shape;
-  if (share_repeated_batches(a, b)) {
-    call.outputs[0].shape = a->shape;
-    call.outputs[0].shape.back() = b->shape.back();
-  }
-  return reshape(add_call(std::move(call))[0], shape);
+  a = graph.refreshed(scale == 1 ? a : graph.map(Primitive::mul, {a, graph.scalar(scale, a->dtype)}));
+  b = graph.refreshed(b);
+  share_repeated_batches(graph, pool, a, b);
+  return b == node.producer->args[1] ? nullptr : ops::multiply(graph, a, b);
 }
 
 }  // namespace shapevm::compiler

@@ -1,0 +1,22 @@
+#include "compiler/rewrite/rewrite.hpp"
+
+namespace shapevm::compiler {
+namespace {
+
+constexpr Rule rules[] = {
+    read_factor_in_place,
+};
+
+}  // namespace
+
+void rewrite(Rewriting context, const std::vector<ops::Value*>& roots) {
+  const auto first_answer = [&](const Node& node) -> ops::Value {
+    for (const Rule rule : rules) {
+      if (const ops::Value replacement = rule(context, node)) return replacement;
+    }
+    return nullptr;
+  };
+  context.graph.replace_nodes(first_answer, roots);
+}
+
+}  // namespace shapevm::compiler
