@@ -34,7 +34,7 @@ std::vector<Dimension> dimensions_of(const std::vector<bytecode::Dimension>& sha
 }
 
 ValueInfo declared(const bytecode::Input& input, const bytecode::Program& program) {
-  ValueInfo info{input.name, input.dtype, input.is_sequence};
+  ValueInfo info{input.name, input.dtype, input.kind == ValueKind::sequence, input.kind};
   if (input.shape) info.shape = dimensions_of(*input.shape);
   if (!input.default_constant.empty()) {
     info.default_value = std::ranges::find(program.constants, input.default_constant, &bytecode::Constant::name)->value;
@@ -53,7 +53,7 @@ std::uint32_t api::function_index(const bytecode::Program& program, std::string_
 }
 
 ValueInfo api::describe(std::string name, DType dtype, Tensor::Shape shape) {
-  ValueInfo info{std::move(name), dtype, false, std::vector<Dimension>()};
+  ValueInfo info{std::move(name), dtype, false, ValueKind::tensor, std::vector<Dimension>()};
   for (const std::int64_t size : shape) info.shape->push_back({size, {}});
   return info;
 }
@@ -63,7 +63,8 @@ std::string ValueInfo::type_text() const {
   if (shape) {
     for (const auto& [size, symbol] : *shape) sizes.push_back(size ? cat({*size}) : symbol.empty() ? "?" : symbol);
   }
-  return cat({is_sequence ? "sequence of " : "", dtype, "[", shape ? printable(join(sizes)) : "...", "]"});
+  if (key_dtype(kind)) return cat({type_prefix(kind), dtype});
+  return cat({type_prefix(kind), dtype, "[", shape ? printable(join(sizes)) : "...", "]"});
 }
 
 Program::State::State(std::shared_ptr<compiler::Module> compiled, const LoadOptions& given, std::string_view entry_name)
@@ -98,9 +99,10 @@ const Tensor& Program::State::checked_input(std::size_t index, const Tensor& giv
   if (!value) {
     throw Error(ErrorCode::invalid_input, cat({"input ", quote(input.name), " is missing: ", input.type_text()}));
   }
-  if (value.dtype() != input.dtype || value.is_sequence() != input.is_sequence) {
-    const std::string actual =
-        value.is_sequence() ? cat({"a sequence of ", value.dtype()}) : cat({value.dtype(), value.shape()});
+  if (value.dtype() != input.dtype || !value.fits(input.kind)) {
+    const std::string actual = value.is_none()       ? "none"
+                               : value.is_sequence() ? cat({"a ", type_prefix(value.kind()), value.dtype()})
+                                                     : cat({value.dtype(), value.shape()});
     throw Error(ErrorCode::invalid_input,
                 cat({"input ", quote(input.name), " must be ", input.type_text(), ", not ", actual}));
   }

@@ -42,8 +42,8 @@ struct VM::State {
   bool are_complete(std::span<const Tensor> inputs) const noexcept {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const Object* object = Object::of(inputs[i]);
-      if (object == nullptr || object->dtype != entry.inputs[i].dtype ||
-          (object->rank == Object::sequence_rank) != entry.inputs[i].is_sequence) {
+      if (object == nullptr || object->dtype != entry.inputs[i].dtype || object->rank == Object::sequence_rank ||
+          entry.inputs[i].kind != ValueKind::tensor) {
         return false;
       }
     }

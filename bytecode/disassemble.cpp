@@ -87,7 +87,7 @@ std::string type_text(const Input& input) {
       dimensions.push_back(size ? cat({*size}) : symbol.empty() ? "?" : cat({is_hint ? "~" : "", printable(symbol)}));
     }
   }
-  return cat({input.is_sequence ? "sequence of " : "", input.dtype, "[", input.shape ? join(dimensions) : "...", "]"});
+  return cat({type_prefix(input.kind), input.dtype, "[", input.shape ? join(dimensions) : "...", "]"});
 }
 
 std::string signature(const Function& function) {

@@ -212,8 +212,11 @@ Input read_input(Value object) {
     for (const Value dimension : shape->elements()) input.shape->push_back(read_dimension(dimension));
     check_rank(*shape, input.shape->size());
   }
-  if (const std::optional<Value> sequence = find(object, "sequence")) input.is_sequence = sequence->boolean();
-  if (input.is_sequence && input.shape) object.fail("a sequence has no 'shape': its items may have any");
+  if (const std::optional<Value> sequence = find(object, "sequence"); sequence && sequence->boolean()) {
+    input.kind = ValueKind::sequence;
+  }
+  if (input.kind == ValueKind::sequence && input.shape)
+    object.fail("a sequence has no 'shape': its items may have any");
   if (const std::optional<Value> fallback = find(object, "default")) input.default_constant = read_name(*fallback);
   return input;
 }

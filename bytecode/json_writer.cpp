@@ -83,7 +83,7 @@ std::string input_json(const Input& input) {
     for (const Dimension& dimension : *input.shape) dimensions.push_back(dimension_json(dimension));
     parts.push_back(member("shape", list(dimensions)));
   }
-  if (input.is_sequence) parts.push_back(member("sequence", "true"));
+  if (input.kind == ValueKind::sequence) parts.push_back(member("sequence", "true"));
   add_text(parts, "default", input.default_constant);
   return object(parts);
 }

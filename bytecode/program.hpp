@@ -72,8 +72,10 @@ struct Input {
   std::string name;
   DType dtype = DType::float32;
   std::optional<std::vector<Dimension>> shape;
-  bool is_sequence = false;
+  ValueKind kind = ValueKind::tensor;
   std::string default_constant;
+
+  bool is_tensor() const { return kind == ValueKind::tensor; }
 };
 
 /// The shape that a model's author wrote for an output. It is only ever shown.

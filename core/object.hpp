@@ -42,6 +42,7 @@ Tensor make_view(const Tensor& owner, DType dtype, Tensor::Shape shape, const vo
 /// The tensor that owns the elements: `tensor` itself, unless `make_view` made it.
 const Tensor& owner_of(const Tensor& tensor) noexcept;
 
-Tensor make_sequence(DType dtype, std::vector<Tensor> items);
+/// `kind` is what Tensor::kind gives.
+Tensor make_sequence(DType dtype, std::vector<Tensor> items, ValueKind kind = ValueKind::sequence);
 
 }  // namespace shapevm

@@ -4,6 +4,7 @@
 
 #include "core/object.hpp"
 #include "core/sequence.hpp"
+#include "core/strings.hpp"
 #include "core/tensor_source.hpp"
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
@@ -29,6 +30,7 @@ struct View : Object {
 
 struct Sequence : Object {
   std::vector<Tensor> items;
+  ValueKind kind = ValueKind::sequence;
 };
 
 template <typename Kind>
@@ -44,8 +46,9 @@ Tensor describe(Object* object, DType dtype, Tensor::Shape shape, const void* da
   return Object::adopt(object);
 }
 
-Tensor uninitialized(DType dtype, Tensor::Shape shape) {
-  const std::size_t bytes = checked_bytes(dtype, shape);
+/// With `extra` bytes after the elements.
+Tensor uninitialized(DType dtype, Tensor::Shape shape, std::size_t extra = 0) {
+  const std::size_t bytes = checked_bytes(dtype, shape) + extra;
   if (current_source != nullptr) return current_source->allocate(dtype, shape, bytes);
   void* memory = ::operator new(sizeof(Owned) + bytes, alignment, std::nothrow);
   if (memory == nullptr) {
@@ -55,6 +58,36 @@ Tensor uninitialized(DType dtype, Tensor::Shape shape) {
   object->destroy = [](Object* self) noexcept { ::operator delete(self, alignment); };
   return describe(object, dtype, shape, object + 1);
 }
+
+/// `text_at(i)` gives element i.
+template <typename TextAt>
+Tensor with_strings(Tensor::Shape shape, const TextAt& text_at) {
+  const auto count = static_cast<std::int64_t>(checked_bytes(DType::string, shape) / size_of(DType::string));
+  const auto record_bytes = [](std::string_view text) {
+    return text.empty() ? 0 : sizeof text.size() + text.size() + 1;
+  };
+  std::size_t extra = 0;
+  for (std::int64_t i = 0; i < count; ++i) extra += record_bytes(text_at(i));
+  Tensor tensor = uninitialized(DType::string, shape, extra);
+  char* record = static_cast<char*>(tensor.mutable_data()) + tensor.bytes();
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::string_view text = text_at(i);
+    store_at<const char*>(tensor.mutable_data(), i, text.empty() ? nullptr : record);
+    if (text.empty()) continue;
+    store_at(record, 0, text.size());
+    *std::copy(text.begin(), text.end(), record + sizeof text.size()) = 0;
+    record += record_bytes(text);
+  }
+  return tensor;
+}
+
+std::vector<std::int64_t> shape_from(Tensor::Sizes sizes) {
+  std::vector<std::int64_t> shape;
+  for (const Tensor::Size size : sizes) shape.push_back(size.value);
+  return shape;
+}
+
+[[noreturn]] void misuse(std::initializer_list<Piece> pieces) { throw Error(ErrorCode::invalid_argument, cat(pieces)); }
 
 }  // namespace
 
@@ -92,8 +125,9 @@ const Tensor& owner_of(const Tensor& tensor) noexcept {
   return object->destroy == destroy_as<View> ? static_cast<const View*>(object)->owner : tensor;
 }
 
-Tensor make_sequence(DType dtype, std::vector<Tensor> items) {
+Tensor make_sequence(DType dtype, std::vector<Tensor> items, ValueKind kind) {
   auto* sequence = new Sequence;
+  sequence->kind = kind;
   sequence->destroy = destroy_as<Sequence>;
   sequence->dtype = dtype;
   sequence->rank = Object::sequence_rank;
@@ -124,15 +158,15 @@ Tensor Tensor::zeros(DType dtype, Shape shape) {
 }
 
 Tensor Tensor::copy_of(DType dtype, Shape shape, const void* data) {
+  if (dtype == DType::string) return with_strings(shape, [&](std::int64_t i) { return shapevm::string_at(data, i); });
   Tensor tensor = uninitialized(dtype, shape);
   std::copy_n(static_cast<const char*>(data), tensor.bytes(), static_cast<char*>(tensor.mutable_data()));
   return tensor;
 }
 
 Tensor Tensor::borrow(DType dtype, Shape shape, const void* data, void (*release)(void*), void* context) {
-  if (checked_bytes(dtype, shape) > 0 && data == nullptr) {
-    throw Error(ErrorCode::invalid_argument, cat({"the data of a ", dtype, shape, " tensor is null"}));
-  }
+  if (dtype == DType::string) misuse({"strings cannot be borrowed: a tensor of them is made from copies"});
+  if (checked_bytes(dtype, shape) > 0 && data == nullptr) misuse({"the data of a ", dtype, shape, " tensor is null"});
   auto* object = new Borrowed;
   object->on_release = release;
   object->context = context;
@@ -144,10 +178,41 @@ Tensor Tensor::borrow(DType dtype, Shape shape, const void* data, void (*release
   return describe(object, dtype, shape, data);
 }
 
+Tensor Tensor::strings(Shape shape, std::span<const std::string_view> texts) {
+  const std::size_t count = checked_bytes(DType::string, shape) / size_of(DType::string);
+  if (texts.size() != count) misuse({"string", shape, " has ", count, " elements, not ", texts.size()});
+  return with_strings(shape, [&](std::int64_t i) { return texts[i]; });
+}
+
+Tensor Tensor::zeros(DType dtype, Sizes shape) { return zeros(dtype, shape_from(shape)); }
+Tensor Tensor::copy_of(DType dtype, Sizes shape, const void* data) { return copy_of(dtype, shape_from(shape), data); }
+Tensor Tensor::borrow(DType dtype, Sizes shape, const void* data, void (*release)(void*), void* context) {
+  return borrow(dtype, shape_from(shape), data, release, context);
+}
+Tensor Tensor::strings(Sizes shape, std::span<const std::string_view> texts) {
+  return strings(shape_from(shape), texts);
+}
+
+Tensor Tensor::map(Tensor keys, Tensor values) {
+  if (!keys || keys.shape().size() != 1 || (keys.dtype() != DType::int64 && keys.dtype() != DType::string)) {
+    misuse({"the keys of a map must be a vector of int64 or strings"});
+  }
+  const std::size_t rank = values ? values.shape().size() : 0;
+  if (rank < 1 || rank > 2 || values.shape().back() != keys.size()) {
+    misuse({"the values for ", keys.size(), " keys must be a vector of that length, or a matrix of such rows"});
+  }
+  const ValueKind kind = keys.dtype() == DType::string ? (rank == 1 ? ValueKind::string_map : ValueKind::string_maps)
+                                                       : (rank == 1 ? ValueKind::integer_map : ValueKind::integer_maps);
+  const DType dtype = values.dtype();
+  return make_sequence(dtype, {std::move(keys), std::move(values)}, kind);
+}
+
+Tensor Tensor::none(DType dtype) { return make_sequence(dtype, {}, ValueKind::optional_tensor); }
+
 Tensor Tensor::sequence(DType dtype, std::span<const Tensor> items) {
   for (std::size_t i = 0; i < items.size(); ++i) {
     if (!items[i] || items[i].is_sequence() || items[i].dtype() != dtype) {
-      throw Error(ErrorCode::invalid_argument, cat({"item ", i, " of a sequence is not a tensor of ", dtype}));
+      misuse({"item ", i, " of a sequence is not a tensor of ", dtype});
     }
   }
   return make_sequence(dtype, {items.begin(), items.end()});
@@ -166,6 +231,26 @@ std::size_t Tensor::bytes() const noexcept { return static_cast<std::size_t>(siz
 const void* Tensor::data() const noexcept { return object_->data; }
 void* Tensor::mutable_data() noexcept { return object_->data; }
 bool Tensor::is_sequence() const noexcept { return object_->rank == Object::sequence_rank; }
+
+std::string_view Tensor::string_at(std::int64_t position) const {
+  if (dtype() != DType::string) misuse({"a tensor of ", dtype(), " holds no strings"});
+  if (position < 0 || position >= size()) misuse({"string ", position, " is out of range for ", size(), " elements"});
+  return shapevm::string_at(data(), position);
+}
+
+void Tensor::refuse_element_type() const {
+  misuse({"the elements of a tensor of ", dtype(), " cannot be read as that C++ type",
+          dtype() == DType::string ? ": use string_at" : ""});
+}
+
+ValueKind Tensor::kind() const noexcept {
+  return is_sequence() ? static_cast<const Sequence*>(object_)->kind : ValueKind::tensor;
+}
+
+bool Tensor::fits(ValueKind wanted) const noexcept {
+  if (!is_optional(wanted)) return kind() == wanted;
+  return is_none() || kind() == (wanted == ValueKind::optional_tensor ? ValueKind::tensor : ValueKind::sequence);
+}
 
 std::span<const Tensor> Tensor::items() const noexcept {
   if (!is_sequence()) return {};

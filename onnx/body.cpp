@@ -25,7 +25,9 @@ Literal literal_of(const Argument& argument) {
   return literal;
 }
 
-std::string type_text(ops::RegisterType type) { return cat({type.is_sequence ? "a sequence of " : "", type.dtype}); }
+std::string type_text(ops::RegisterType type) {
+  return cat({type.is_tensor() || is_optional(type.kind) ? "" : "a ", type_prefix(type.kind), type.dtype});
+}
 
 std::span<const Argument> without_omitted_end(std::span<const Argument> args) {
   while (!args.empty() && args.back().kind == Argument::Kind::value && !args.back().value) {
@@ -91,7 +93,7 @@ void Body::name(Value value, std::string_view name, int claim) {
 }
 
 Value Body::add_input(bytecode::Input input, Value fallback) {
-  const Value value = add_register({input.dtype, input.is_sequence});
+  const Value value = add_register({input.dtype, input.kind});
   name(value, input.name, interface_claim);
   registers_[value.id].is_used = true;
   if (fallback) {
@@ -170,7 +172,7 @@ Values Body::emit_as_held(const ops::Operator& op, std::span<const Argument> arg
 }
 
 Value Body::widened(Value value) {
-  if (!value || value.stands_for || !is_half(value.dtype()) || value.type().is_sequence) return value;
+  if (!value || value.stands_for || !is_half(value.dtype()) || !value.type().is_tensor()) return value;
   const Argument operand[] = {value};
   return {this, emit_as_held(*ops::find_operator("cast"), operand, {{{"dtype", "float32"}}}, 1)[0].id, value.dtype()};
 }

@@ -39,7 +39,7 @@ Body& code_of(Arguments args) {
 /// A tensor or sequence in a register that really has `dtype`.
 Value cast_as_held(Value x, DType dtype) {
   const Setting target{"dtype", std::string(name_of(dtype))};
-  if (!x.type().is_sequence) return emit_as_held("cast", {x}, {target});
+  if (x.type().is_tensor()) return emit_as_held("cast", {x}, {target});
   const ops::Operator &empty = operator_named("sequence_empty"), &insert = operator_named("sequence_insert");
   const Value items = x.code->emit_as_held(empty, {}, attributes_of(empty, {target}), 1)[0];
   Loop loop(*x.code, emit("sequence_length", {x}), {}, {});

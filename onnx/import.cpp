@@ -35,7 +35,8 @@ bytecode::Input declare_input(const Declaration& declaration, Symbols& symbols) 
   const std::optional<DType> dtype = dtype_of(declaration.element_type);
   if (declaration.name.empty()) refuse("an input of the model has no name");
   if (!dtype) refuse(cat({"input ", quote(declaration.name), " has no dtype"}));
-  bytecode::Input input{.name = std::string(declaration.name), .dtype = *dtype, .is_sequence = declaration.is_sequence};
+  bytecode::Input input{.name = std::string(declaration.name), .dtype = *dtype};
+  if (declaration.is_sequence) input.kind = ValueKind::sequence;
   if (!declaration.shape || declaration.is_sequence) return input;
   input.shape.emplace();
   for (const DeclaredSize& declared : *declaration.shape) {
@@ -61,7 +62,7 @@ void define_inputs(const Model& model, Body& code, Scope& scope) {
       fallback = code.add_constant(scope.load(*found->second));
     }
     const Value input = code.add_input(declare_input(declaration, symbols), fallback);
-    scope.define(declaration.name, input.type().is_sequence ? held_wide(input) : input);
+    scope.define(declaration.name, input.type().is_tensor() ? input : held_wide(input));
   }
 }
 

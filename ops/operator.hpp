@@ -15,14 +15,23 @@
 namespace shapevm::ops {
 
 /// A set of dtypes, one bit each.
-using DTypes = std::uint16_t;
+using DTypes = std::uint32_t;
 
 constexpr DTypes only(DType dtype) { return static_cast<DTypes>(1U << static_cast<unsigned>(dtype)); }
+constexpr DTypes dtypes_where(bool (*has_trait)(DType) noexcept) {
+  DTypes dtypes = 0;
+  for (int i = 0; i < dtype_count; ++i) dtypes |= has_trait(static_cast<DType>(i)) ? only(static_cast<DType>(i)) : 0;
+  return dtypes;
+}
 inline constexpr DTypes bools = only(DType::boolean);
-inline constexpr DTypes integers = 0x01fe;
-inline constexpr DTypes floats = 0x1e00;
+inline constexpr DTypes integers = dtypes_where(is_integer);
+inline constexpr DTypes floats = dtypes_where(is_float);
 inline constexpr DTypes numbers = integers | floats;
+/// Any that arithmetic takes.
 inline constexpr DTypes any_dtype = bools | numbers;
+inline constexpr DTypes tiny_dtypes = dtypes_where(is_tiny);
+/// For an operand whose elements are only moved.
+inline constexpr DTypes stored_dtypes = any_dtype | tiny_dtypes | only(DType::string);
 
 struct OperandSpec {
   enum Flags : std::uint8_t {
@@ -32,6 +41,8 @@ struct OperandSpec {
     /// The last operand, one or more times.
     variadic = 4,
     sequence = 8,
+    /// May be of any ValueKind, which `Operator::result_type` then checks.
+    any_kind = 16,
   };
 
   std::string name;
@@ -50,7 +61,10 @@ struct AttributeSpec {
 /// What a register holds, apart from its shape.
 struct RegisterType {
   DType dtype = DType::float32;
-  bool is_sequence = false;
+  ValueKind kind = ValueKind::tensor;
+
+  /// Regions work on tensors alone.
+  bool is_tensor() const { return kind == ValueKind::tensor; }
   friend bool operator==(const RegisterType&, const RegisterType&) = default;
 };
 

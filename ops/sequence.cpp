@@ -158,11 +158,11 @@ Tensor sequence_split(std::span<Tensor> args, const Attributes& attrs) {
 }
 
 RegisterType sequence_of_first(Operator::OperandTypes types, const Attributes&, std::size_t) {
-  return {types[0]->dtype, true};
+  return {types[0]->dtype, ValueKind::sequence};
 }
 
 RegisterType sequence_of_attribute(Operator::OperandTypes, const Attributes& attrs, std::size_t) {
-  return {*dtype_named(attrs["dtype"].text), true};
+  return {*dtype_named(attrs["dtype"].text), ValueKind::sequence};
 }
 
 }  // namespace

@@ -33,12 +33,13 @@ std::string signature_text(const Operator& op) {
 }
 
 std::string dtypes_text(DTypes dtypes) {
+  if (dtypes == any_dtype) return "a dtype that arithmetic takes";
   if (dtypes == numbers) return "a number dtype";
   if (dtypes == floats) return "a float dtype";
   if (dtypes == integers) return "an integer dtype";
   if (dtypes == index_dtypes) return "an integer dtype other than uint64";
   std::vector<std::string> names;
-  for (int i = 0; i <= static_cast<int>(DType::float64); ++i) {
+  for (int i = 0; i < dtype_count; ++i) {
     if (allows(dtypes, static_cast<DType>(i))) names.emplace_back(name_of(static_cast<DType>(i)));
   }
   return cat({"dtype ", join(names, " or ")});
@@ -173,9 +174,12 @@ std::vector<RegisterType> result_types(const Operator& op, Operator::OperandType
     if (!types[i]) continue;
     const OperandSpec& spec = spec_at(op, i);
     const RegisterType type = *types[i];
-    if (type.is_sequence != has(spec, OperandSpec::sequence)) {
-      refuse({operand_text(op, i), " of ", quote(op.name), " must be a ",
-              type.is_sequence ? "tensor, not a sequence" : "sequence, not a tensor"});
+    const ValueKind wanted = has(spec, OperandSpec::sequence) ? ValueKind::sequence : ValueKind::tensor;
+    if (type.kind != wanted && !has(spec, OperandSpec::any_kind)) {
+      refuse({operand_text(op, i), " of ", quote(op.name), " must be a ", name_of(wanted), ", not ",
+              is_optional(type.kind) ? "an optional"
+              : key_dtype(type.kind) ? "a map"
+                                     : cat({"a ", name_of(type.kind)})});
     }
     if (!allows(spec.dtypes, type.dtype)) {
       refuse(

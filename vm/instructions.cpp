@@ -62,7 +62,7 @@ void Machine::run_direct(const Instruction& instruction, Tensor* registers) {
   for (std::size_t i = 0; i < count; ++i) pending_[i] = read(instruction.args[i], registers);
   // A sequence's list of handles is not in the heap, and doubles when it is full.
   const std::size_t items = count > 0 && pending_[0] ? pending_[0].items().size() : 0;
-  if (items >= 1024 && std::has_single_bit(items) && instruction.out_types[0].is_sequence) {
+  if (items >= 1024 && std::has_single_bit(items) && !instruction.out_types[0].is_tensor()) {
     heap_.require_room(2 * items * sizeof(Tensor));
   }
   // With its register emptied, a sequence that is not needed again can grow in place.

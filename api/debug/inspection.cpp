@@ -17,7 +17,9 @@ void add_once(std::vector<std::string>& names, const std::string& name) {
 }
 
 ValueInfo info_of(const std::string& name, const Tensor& value) {
-  return value.is_sequence() ? ValueInfo{name, value.dtype(), true} : api::describe(name, value.dtype(), value.shape());
+  if (!value.is_sequence()) return api::describe(name, value.dtype(), value.shape());
+  return {
+      .name = name, .dtype = value.dtype(), .is_sequence = value.kind() == ValueKind::sequence, .kind = value.kind()};
 }
 
 /// How many results an instruction that names none has.
@@ -278,7 +280,7 @@ std::vector<NamedTensor> Debugger::evaluate(std::string_view text) {
   const auto add_input = [&](const std::string& name) {
     if (std::ranges::count(function.inputs, name, &bytecode::Input::name) > 0) return;
     inputs.push_back(state.value_of(name, frame));
-    function.inputs.push_back({name, inputs.back().dtype(), std::nullopt, inputs.back().is_sequence()});
+    function.inputs.push_back({name, inputs.back().dtype(), std::nullopt, inputs.back().kind()});
   };
   for (const bytecode::Operand& arg : instruction.args) {
     if (arg.kind == bytecode::Operand::Kind::name) add_input(arg.name);

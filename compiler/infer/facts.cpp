@@ -71,8 +71,8 @@ Facts FactStore::declared_inputs(std::uint32_t function, bool trusts_hints) {
   std::unordered_map<std::string, Dim> named;
   for (const bytecode::Input& input : executable_.source.functions[function].inputs) {
     SymbolOrigin origin{Kind::input_axis, {function, 0}, static_cast<std::uint32_t>(facts.size())};
-    if (input.is_sequence || !input.shape) {
-      facts.push_back(unknown({input.dtype, input.is_sequence}, origin.site));
+    if (!input.is_tensor() || !input.shape) {
+      facts.push_back(unknown({input.dtype, input.kind}, origin.site));
       continue;
     }
     Dims shape;
@@ -102,8 +102,8 @@ const Fact* FactStore::given_input(std::uint32_t function, std::uint32_t input, 
 const Fact* FactStore::traced_input(std::uint32_t function, std::uint32_t input, const InputSketch& sketch,
                                     bool traces_axes) {
   const bytecode::Input& declared = executable_.source.functions[function].inputs[input];
-  if (declared.is_sequence || (sketch.value && sketch.value.is_sequence())) {
-    return unknown({declared.dtype, true}, {function, 0});
+  if (!declared.is_tensor() || (sketch.value && sketch.value.is_sequence())) {
+    return unknown({declared.dtype, declared.is_tensor() ? ValueKind::sequence : declared.kind}, {function, 0});
   }
   SymbolOrigin origin{Kind::input_axis, {function, 0}, input};
   const bool has_names = declared.shape && declared.shape->size() == sketch.shape.size();
@@ -126,7 +126,7 @@ const Fact* FactStore::constant(std::uint32_t index) {
 }
 
 const Fact* FactStore::unknown(ops::RegisterType type, vm::Site site) {
-  return keep({type, std::nullopt, nullptr, type.is_sequence ? unnamed_symbol({Kind::computed, site}) : 0});
+  return keep({type, std::nullopt, nullptr, !type.is_tensor() ? unnamed_symbol({Kind::computed, site}) : 0});
 }
 
 const Fact* FactStore::opaque(DType dtype, Dims shape, vm::Site site) {

@@ -273,7 +273,7 @@ class Flow::Walker {
   Facts entered(const vm::Instruction& enter, Facts inputs) {
     const std::vector<bytecode::Input>& declared = executable_.source.functions[enter.target].inputs;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (!declared[i].shape || declared[i].is_sequence || (inputs[i] != nullptr && inputs[i]->shape)) continue;
+      if (!declared[i].shape || !declared[i].is_tensor() || (inputs[i] != nullptr && inputs[i]->shape)) continue;
       Dims shape;
       for (const bytecode::Dimension& axis : *declared[i].shape) shape.emplace_back(axis.size.value_or(any_size));
       inputs[i] = store_.opaque(declared[i].dtype, std::move(shape), stack_.back());

@@ -57,7 +57,7 @@ const Fact* FactStore::merge_sequences(const Fact& known, const Fact& arriving, 
 // For a register that is not set when the loop starts, such as the result of hoisted code. A symbol that was made in
 // the loop would mean one value in the last turn and another in this one.
 const Fact* FactStore::first_at_loop(const Fact& arriving, Meeting& meeting) {
-  if (arriving.type.is_sequence) return merge_sequences({arriving.type}, arriving, meeting);
+  if (!arriving.type.is_tensor()) return merge_sequences({arriving.type}, arriving, meeting);
   if (!arriving.shape) return &arriving;
   const SymbolOrigin origin{.kind = SymbolOrigin::Kind::merged, .site = meeting.site, .loop = meeting.loop};
   const auto is_kept = [&](Dim dim) { return is_invariant(dim, meeting); };
@@ -76,7 +76,7 @@ const Fact* FactStore::merge(const Fact* known, const Fact* arriving, Meeting& m
   if (known == nullptr) return meeting.loop == 0 ? arriving : first_at_loop(*arriving, meeting);
   // The verifier lets no instruction read a register whose type depends on the path.
   if (known == arriving || known->type != arriving->type) return known;
-  if (known->type.is_sequence) return merge_sequences(*known, *arriving, meeting);
+  if (!known->type.is_tensor()) return merge_sequences(*known, *arriving, meeting);
   if (known->value == arriving->value || !known->shape) return known;
   if (!arriving->shape || arriving->shape->size() != known->shape->size()) return unknown(known->type, meeting.site);
 

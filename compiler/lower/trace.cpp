@@ -132,7 +132,7 @@ ops::Value Trace::read(std::uint32_t pc, std::size_t index, vm::Operand operand)
   const bytecode::Input* input = nullptr;
   if (instruction.opcode == vm::Opcode::enter) {
     input = &request.executable.source.functions[instruction.target].inputs[index];
-    if (input->is_sequence) return nullptr;
+    if (!input->is_tensor()) return nullptr;
   }
   std::uint32_t reg = operand.index;
   if (const auto bound = bindings.find(reg); bound != bindings.end()) {

@@ -102,7 +102,7 @@ class Inliner {
     };
     const std::vector<bytecode::Input>& inputs = executable_.source.functions[call.target].inputs;
     for (std::uint32_t i = 0; i < inputs.size(); ++i) {
-      move(call.args[i], first_register + i, {inputs[i].dtype, inputs[i].is_sequence});
+      move(call.args[i], first_register + i, {inputs[i].dtype, inputs[i].kind});
     }
     for (const vm::Instruction& original : callee.code) {
       moved_to_.push_back(next_pc());

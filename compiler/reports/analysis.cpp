@@ -79,7 +79,8 @@ std::string ReportAnalysis::type_text(const Fact* fact) {
   std::vector<std::string> sizes;
   for (const Dim size : fact->shape.value_or(Dims())) sizes.push_back(size == any_size ? "?" : text_of(size));
   const std::string tensor = cat({fact->type.dtype, "[", fact->shape ? join(sizes) : "...", "]"});
-  return fact->type.is_sequence ? cat({"sequence of ", text_of(fact->length), " ", tensor}) : tensor;
+  if (fact->type.kind != ValueKind::sequence) return cat({type_prefix(fact->type.kind), tensor});
+  return cat({"sequence of ", text_of(fact->length), " ", tensor});
 }
 
 std::string ReportAnalysis::values_text(const Fact* fact) {

@@ -95,7 +95,7 @@ std::string memory_lines(const Module& module, std::uint32_t function, GivenInpu
       sketches.push_back(*given[sketches.size()]);
       continue;
     }
-    if (!input.shape || input.is_sequence) return "";
+    if (!input.shape || !input.is_tensor()) return "";
     InputSketch& sketch = sketches.emplace_back();
     for (const bytecode::Dimension& axis : *input.shape) {
       if (!axis.size) return "";
@@ -138,7 +138,7 @@ ops::RegisterType output_type(const vm::Executable& executable, std::uint32_t fu
   }
   const std::vector<bytecode::Input>& inputs = executable.source.functions[function].inputs;
   if (returned.index >= inputs.size()) return {};
-  return {inputs[returned.index].dtype, inputs[returned.index].is_sequence};
+  return {inputs[returned.index].dtype, inputs[returned.index].kind};
 }
 
 }  // namespace
@@ -149,7 +149,7 @@ std::vector<ValueInfo> output_shapes(const vm::Executable& executable, std::uint
   for (const std::string& name : executable.source.functions[function].outputs) {
     const Fact* fact = analysis->outputs[outputs.size()];
     const ops::RegisterType type = fact != nullptr ? fact->type : output_type(executable, function, outputs.size());
-    ValueInfo& output = outputs.emplace_back(ValueInfo{name, type.dtype, type.is_sequence});
+    ValueInfo& output = outputs.emplace_back(ValueInfo{name, type.dtype, type.kind == ValueKind::sequence, type.kind});
     if (fact == nullptr || fact->value == nullptr) continue;
     output.shape.emplace();
     for (const Dim dim : *fact->shape) {

@@ -81,7 +81,7 @@ void check_declaration(const vm::Executable& executable, const Globals& globals,
                                          ", above the limit of ", limits::rank}));
     }
     if (input.default_constant.empty()) continue;
-    const ops::RegisterType declared{input.dtype, input.is_sequence};
+    const ops::RegisterType declared{input.dtype, input.kind};
     const Tensor& fallback = executable.constants[globals.constants.at(input.default_constant, "constant")];
     if (declared != ops::RegisterType{fallback.dtype()}) {
       refuse(cat({"input ", quote(input.name), " is ", type_text(declared), ", but its default ",

@@ -63,7 +63,7 @@ class PathChecker {
   void collect_accesses(const ReadTypes& assumed) {
     accesses_.assign(function_.register_names.size(), {Access{.writes = true}});
     for (std::size_t i = 0; i < source_.inputs.size(); ++i) {
-      accesses_[i][0].written = {source_.inputs[i].dtype, source_.inputs[i].is_sequence};
+      accesses_[i][0].written = {source_.inputs[i].dtype, source_.inputs[i].kind};
     }
     for (std::uint32_t pc = 0; pc < function_.code.size(); ++pc) {
       const vm::Instruction& instruction = function_.code[pc];

@@ -68,7 +68,7 @@ class TypeAssigner {
     state.reads.assign(function.code.size(), {});
     registers_.clear();
     for (const bytecode::Input& input : executable_.source.functions[index].inputs) {
-      registers_.emplace_back(RegisterType{input.dtype, input.is_sequence});
+      registers_.emplace_back(RegisterType{input.dtype, input.kind});
     }
     registers_.resize(function.register_names.size());
 
@@ -127,7 +127,7 @@ class TypeAssigner {
         const bytecode::Function& callee = executable_.source.functions[instruction.target];
         for (std::size_t i = 0; i < types.size(); ++i) {
           const bytecode::Input& input = callee.inputs[i];
-          require(i, {input.dtype, input.is_sequence}, cat({"input ", quote(input.name), " of ", quote(callee.name)}));
+          require(i, {input.dtype, input.kind}, cat({"input ", quote(input.name), " of ", quote(callee.name)}));
         }
         return states_[instruction.target].results.value_or(Types(instruction.outs.size()));
       }

@@ -20,7 +20,9 @@ Error located(const vm::Executable& executable, vm::Origin origin, const Error& 
 
 void refuse(const std::string& message) { throw Error(ErrorCode::invalid_program, message); }
 
-std::string type_text(ops::RegisterType type) { return cat({type.is_sequence ? "a sequence of " : "", type.dtype}); }
+std::string type_text(ops::RegisterType type) {
+  return cat({type.is_tensor() || is_optional(type.kind) ? "" : "a ", type_prefix(type.kind), type.dtype});
+}
 
 vm::Executable verify(bytecode::Program program, std::vector<std::shared_ptr<const ops::Operator>> custom_operators) {
   vm::Executable executable;

@@ -65,7 +65,8 @@ struct Dimension {
 struct SHAPEVM_API ValueInfo {
   std::string name;
   DType dtype = DType::float32;
-  bool is_sequence = false;
+  bool is_sequence = false;  ///< Whether `kind` is ValueKind::sequence.
+  ValueKind kind = ValueKind::tensor;
   std::optional<std::vector<Dimension>> shape;  ///< Nothing if the rank is not known.
   Tensor default_value;                         ///< Set for an input that may be left out.
 

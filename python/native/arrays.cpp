@@ -14,8 +14,6 @@ namespace {
 
 static_assert(std::is_same_v<npy_intp, std::int64_t>, "shapes pass between NumPy and tensors as they are");
 
-constexpr std::size_t dtype_count = static_cast<std::size_t>(DType::float64) + 1;
-
 /// The base object of an array that a tensor backs.
 struct Storage {
   PyObject header;

@@ -113,7 +113,7 @@ TEST_CASE("literals are exact for integers and round once for floats") {
   // Each lies just above a tie, and on the tie once rounded to the next wider type.
   CHECK(element<std::uint16_t>("1.00048828125001", DType::float16) == 0x3c01);
   CHECK(element<std::uint16_t>("1.00390625000001", DType::bfloat16) == 0x3f81);
-  CHECK(element<std::uint32_t>("1152921573326323713", DType::float32) == 0x5d800001);
+  CHECK(element<float>("1152921573326323713", DType::float32) == 0x1.000002p60F);
   CHECK(element<std::uint16_t>("-1e300", DType::float16) == 0xfc00);
   for (const char* text : {"9223372036854775808", "-9223372036854775809", "9007199254740993.0", "0.5", "inf", "nan"}) {
     CHECK_THROWS_AS(element<std::int64_t>(text, DType::int64), Error);

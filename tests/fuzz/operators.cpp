@@ -81,7 +81,7 @@ class Generator {
     if (is_sequence || pick(2) == 0) {
       std::size_t skipped = is_sequence ? 0 : pick(3);
       for (auto value = values_.rbegin(); value != values_.rend(); ++value) {
-        const bool fits = (allowed & ops::only(value->second.dtype)) != 0 && value->second.is_sequence == is_sequence;
+        const bool fits = (allowed & ops::only(value->second.dtype)) != 0 && value->second.is_tensor() != is_sequence;
         if (fits && skipped-- == 0) return *value;
       }
     }
