@@ -14,13 +14,20 @@ namespace shapevm {
 struct Object {
   /// The `rank` of a sequence, so that one comparison tells it from every tensor.
   static constexpr std::uint8_t sequence_rank = 255;
+  static constexpr std::uint8_t no_axis = 255;
+  /// Where `shape` holds the number of spare entries, so that a shape function reads it as it reads a size.
+  static constexpr std::size_t spare_index = limits::rank;
 
   std::atomic<std::uint32_t> references{1};
   DType dtype = DType::float32;
   std::uint8_t rank = 0;
+  /// Only a VM's own tensors set these two. A *roomy* tensor has the strides of one that is longer on this axis.
+  std::uint8_t spare_axis = no_axis;
+  /// Roomy, of a 16-bit float, and standing for a float32 tensor of the same values.
+  bool is_narrowed = false;
   void* data = nullptr;
   void (*destroy)(Object*) noexcept = nullptr;
-  std::int64_t shape[limits::rank];
+  std::int64_t shape[limits::rank + 1] = {};
 
   static Object* of(const Tensor& tensor) noexcept { return tensor.object_; }
   /// Takes over one reference.

@@ -56,6 +56,8 @@ struct KernelCall {
   Role role = Role::plain;
   /// In place of `plan`, for a call that rewrites and fusion must be able to read.
   std::shared_ptr<const Descriptor> descriptor = nullptr;
+  /// Its one output is its first input with some elements replaced, and its plan gives an UpdateKernel.
+  bool updates = false;
 };
 
 /// Any method may throw to abandon the operator, so definitions hold nothing that needs cleaning up by hand.

@@ -75,6 +75,9 @@ struct Call {
   std::size_t output_count = 1;
 };
 
+struct Sketch;
+struct SketchCall;
+
 struct Operator {
   static constexpr int one_per_operand = -1;
   static constexpr int any_count = -2;
@@ -99,6 +102,8 @@ struct Operator {
   bool is_custom = false;
   /// Draws from the VM's stream of random numbers.
   bool is_random = false;
+  /// What inference can tell of the one result where `define` cannot run: of a sequence, or with unknown ranks or axes.
+  Sketch (*sketch)(const SketchCall&) = nullptr;
 
   /// Whether equal operands give equal results, so that uses may be merged or moved.
   bool is_pure() const { return !is_custom && !is_random; }

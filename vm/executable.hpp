@@ -66,6 +66,7 @@ struct Instruction {
   /// Registers among args and outs whose values are never read after this instruction. Empty when debugging.
   std::vector<std::uint32_t> releases;
   bool is_jump_target = false;
+  bool is_in_loop = false;  ///< Set along with `releases`.
   Origin origin;
 };
 
@@ -84,6 +85,8 @@ struct Executable {
   /// Those of `source` in their order, then the literals.
   std::vector<Tensor> constants;
   std::vector<Origin> inlined_calls;
+  /// No debugger looks at registers, so a region may write over a value at its last use.
+  bool has_releases = false;
   /// Keeps the host's operators alive.
   std::vector<std::shared_ptr<const ops::Operator>> custom_operators;
 };
@@ -111,6 +114,7 @@ struct RunState {
 class SiteCompiler {
  public:
   struct Compiled {
+    /// Null if the instruction needs the elements of a roomy tensor: ask again once the registers are dense.
     const Region* region = nullptr;
     /// Set if the site's cache is full, and the region is the caller's to keep.
     std::unique_ptr<const Region> owned;

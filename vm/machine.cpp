@@ -143,6 +143,7 @@ SHAPEVM_INLINE std::byte* Machine::address(const Region& region, const Pointer& 
     case Buffer::Kind::arena:
       start = arena_.data;
       break;
+    case Buffer::Kind::continued:
     case Buffer::Kind::slots:
       start = slots_.data();
       break;

@@ -46,6 +46,11 @@ struct GraphOptions {
   bool track_values = true;
   /// Every symbol has a sample, so a check that has no value on them has overflowed.
   bool sampled = false;
+  /// A site with many variants turns these off, and gets code that serves all elements or all broadcast patterns.
+  bool assumes_elements = true;
+  bool assumes_patterns = true;
+  /// Without `speculate`: take integer arithmetic on sizes not to wrap. Enough for a prediction, which is tested.
+  bool trusts_integers = false;
 };
 
 /// The values that a bool or integer dtype can hold, as far as int64 can.
@@ -121,6 +126,19 @@ class Graph final : public ops::Builder {
   /// Shows `rule` each node in order, and lets its readers and `roots` read what it gives, unless null. Call it once.
   void replace_nodes(const std::function<Value(const Node&)>& rule, const std::vector<Value*>& roots);
 
+  // spare.cpp
+  /// An `assemble` that copies all of an input and adds to it on one axis, which it need not do for a roomy input.
+  struct Append {
+    const Node* input = nullptr;
+    const Node* result = nullptr;
+    int axis = 0;
+  };
+  const std::vector<Append>& appends() const { return appends_; }
+  /// A tensor from outside that has `spare` more entries of storage on `axis`.
+  Value roomy_input(DType dtype, Dims shape, int axis, Dim spare, bool is_narrowed);
+  /// Whether `x` is all of the tensor that a node with spare storage holds.
+  bool is_roomy(Value x);
+
   /// Kernels that run even if nothing reads their results.
   const std::vector<const Node*>& fallible() const { return fallible_; }
 
@@ -135,6 +153,7 @@ class Graph final : public ops::Builder {
   // checks.cpp
   void record(Dim condition, bool is_assumption);
   std::optional<std::int64_t> evaluate(Dim dim);
+  bool may_assume(Dim condition) const;
   Dim broadcast_sizes(Dim a, Dim b, std::int64_t axis);
 
   // values.cpp
@@ -160,6 +179,14 @@ class Graph final : public ops::Builder {
   Value whole(const Node& node);
   Value add_map(Primitive primitive, DType dtype, const Values& args);
 
+  // spare.cpp
+  Value used_part(const Node& node);
+  /// Null unless the blocks start with a roomy tensor, and add to it on its axis.
+  Value extended(const Dims& shape, const std::vector<ops::Block>& blocks);
+  void note_append(const Node& node);
+  /// `result`, which an UpdateKernel makes from a roomy tensor, in storage like that tensor's.
+  Value updated(Node& result, const Node& earlier);
+
   DimPool& pool_;
   const GraphOptions options_;
   ConstantStore* const store_;
@@ -174,6 +201,9 @@ class Graph final : public ops::Builder {
   std::deque<ViewStep> steps_;
   std::vector<const Node*> fallible_;
   std::unordered_set<const Node*> ordered_;  ///< Those whose readers keep their order.
+  std::vector<Append> appends_;
+  /// The symbols that stand for elements of inputs, and not for their sizes.
+  std::unordered_set<std::uint32_t> element_symbols_;
   /// Constants and tracked tensors by their contents, so that work on equal ones is merged.
   std::unordered_map<std::string, Value> interned_;
 };

@@ -23,6 +23,16 @@ struct Edge : ops::TensorType {
 
 inline const Edge* edge_of(ops::Value value) { return static_cast<const Edge*>(value); }
 
+/// Storage of which only the first entries on one axis hold a tensor, so that the tensor can grow where it lies.
+struct Spare {
+  int axis = -1;  ///< None.
+  Dims used;      ///< The tensor's shape. The node's own is that of the storage.
+  /// For an `assemble`: the input whose entries come before its blocks. The VM puts them there, if they are not yet.
+  const Node* extended = nullptr;
+  /// Its 16-bit floats are what a float32 register holds.
+  bool is_narrowed = false;
+};
+
 struct Node {
   enum class Kind : std::uint8_t {
     input,     // a tensor from outside the region
@@ -60,6 +70,8 @@ struct Node {
   ops::KernelCall::Role role = ops::KernelCall::Role::plain;
   std::vector<const Node*> results;
   const Node* producer = nullptr;
+  bool updates = false;  ///< Of a call: KernelCall::updates.
+  Spare spare;
 };
 
 /// Builds the keys of hash tables from the identities of their parts.

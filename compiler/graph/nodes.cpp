@@ -89,6 +89,12 @@ Value Graph::map(Primitive primitive, const Values& args) {
 }
 
 Value Graph::cast(Value x, DType dtype) {
+  // A 16-bit float comes back from float32 as it was.
+  const Node& node = *edge_of(x)->node;
+  const bool is_cast = node.kind == Node::Kind::map && node.primitive == Primitive::cast && edge_of(x)->view == nullptr;
+  if (is_cast && x->dtype == DType::float32 && node.args[0]->dtype == dtype && is_float(dtype) && size_of(dtype) == 2) {
+    return node.args[0];
+  }
   return x->dtype == dtype ? x : add_map(Primitive::cast, dtype, {refreshed(x)});
 }
 
@@ -106,6 +112,7 @@ Value Graph::reduce_rows(Primitive primitive, Value x) {
 Value Graph::assemble(const Dims& shape, const std::vector<ops::Block>& blocks) {
   const Dims sizes = simplified(pool_, shape);
   if (const Value tracked = tracked_assemble(sizes, blocks)) return tracked;
+  if (const Value longer = extended(sizes, blocks)) return longer;
   Values args;
   for (const ops::Block& block : blocks) args.push_back(block.value);
   if (args.size() == 1 && refreshed(args[0])->shape == sizes) return args[0];
@@ -116,6 +123,7 @@ Value Graph::assemble(const Dims& shape, const std::vector<ops::Block>& blocks) 
     node.starts.push_back(simplified(pool_, order.stored(block.start)));
     node.foldable = node.foldable && all_constant(node.starts.back());
   }
+  note_append(node);
   return order.logical(whole(node));
 }
 
@@ -125,6 +133,7 @@ Values Graph::kernel(ops::KernelCall call) {
   node.plan = std::move(call.plan);
   node.descriptor = std::move(call.descriptor);
   node.role = call.role;
+  node.updates = call.updates;
   if (call.can_fail) fallible_.push_back(&node);
   Values values;
   std::vector<Node*> results;
@@ -140,6 +149,7 @@ Values Graph::kernel(ops::KernelCall call) {
     result->foldable = node.foldable;
     node.results.push_back(result);
   }
+  if (call.updates && is_roomy(call.inputs[0])) return {updated(*results[0], *node.args[0]->node)};
   return values;
 }
 

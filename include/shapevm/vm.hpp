@@ -42,6 +42,7 @@ struct Stats {
   std::uint64_t kernel_calls = 0;      ///< One per operator or fused group that touches data.
   std::uint64_t jit_compilations = 0;  ///< Those of loading are in Program::compilations.
   std::uint64_t peak_bytes = 0;        ///< Of intermediate tensors and outputs.
+  std::uint64_t copied_bytes = 0;      ///< Of tensors that a stream or a loop carries, moved to new storage.
 };
 
 /// Registers and reusable memory for running one program. For one thread at a time, apart from `cancel`.
@@ -110,6 +111,7 @@ class SHAPEVM_API VM {
   std::string trace() const;
 
  private:
+  friend class Stream;
   struct SHAPEVM_HIDDEN State;
   std::unique_ptr<State> state_;
 };
