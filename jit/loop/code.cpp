@@ -13,10 +13,11 @@ namespace x86 = asmjit::x86;
 using loop_registers::tail_length;
 using loop_registers::whole_columns;
 
-/// The first four need not be saved.
+/// For the operands, and then the scratch.
 constexpr x86::Gpq pointer_registers[] = {x86::r8,  x86::r9,  x86::r10, x86::r11, x86::rbx,
                                           x86::r12, x86::r13, x86::r14, x86::r15};
 static_assert(std::size(pointer_registers) > Formula::max_loads);
+constexpr int unsaved_registers = 4;
 
 /// An operand that the formula loads or stores.
 struct Stream {
@@ -49,30 +50,32 @@ std::vector<x86::Gp> pointers_by_operand(const std::vector<Stream>& streams, int
 
 class LoopGenerator {
  public:
-  LoopGenerator(Emitter& assembler, const LoopPattern& pattern, const RowPasses& plan)
+  LoopGenerator(Emitter& assembler, const LoopPattern& pattern, const RowPasses& plan, bool (*may_continue)())
       : a_(assembler),
         pattern_(pattern),
         plan_(plan),
         streams_(streams_of(pattern)),
-        e_(assembler, pointers_by_operand(streams_, pattern.operands()), plan.kept_rows) {}
+        scratch_(plan.kept_rows > 0 ? pointer_registers[streams_.size()] : x86::Gpq()),
+        e_(assembler, pointers_by_operand(streams_, pattern.operands()), plan.kept_rows, scratch_),
+        poll_{may_continue, assembler.newLabel()} {}
 
   void generate() {
-    std::vector<x86::Gp> preserved;
-    for (std::size_t i = 4; i < streams_.size(); ++i) preserved.push_back(streams_[i].pointer);
-    if (plan_.kept_rows > 0) preserved.push_back(loop_registers::scratch);
-    for (const x86::Gp& value : preserved) a_.push(value);
-    const x86::Mem caller_stack = word();
-    a_.mov(x86::rax, x86::rsp);
+    // The frame pointer lets a profiler find the callers.
+    a_.push(x86::rbp);
+    a_.mov(x86::rbp, x86::rsp);
+    const int used = static_cast<int>(streams_.size()) + (plan_.kept_rows > 0 ? 1 : 0);
+    for (int i = unsaved_registers; i < used; ++i) a_.push(pointer_registers[i]);
     a_.sub(x86::rsp, e_.frame_bytes());
     a_.and_(x86::rsp, -e_.vector_bytes());
-    a_.mov(caller_stack, x86::rax);
 
     take_arguments();
-    row_.emplace(a_, e_, pattern_, plan_);
+    row_.emplace(a_, e_, pattern_, plan_, poll_);
     emit_axis(0);
 
-    a_.mov(x86::rsp, caller_stack);
-    for (auto value = preserved.rbegin(); value != preserved.rend(); ++value) a_.pop(*value);
+    a_.bind(poll_.exit);
+    a_.lea(x86::rsp, x86::ptr(x86::rbp, -8 * std::max(used - unsaved_registers, 0)));
+    for (int i = used; i-- > unsaved_registers;) a_.pop(pointer_registers[i]);
+    a_.pop(x86::rbp);
     a_.vzeroupper();
     a_.ret();
     e_.finish();
@@ -83,7 +86,7 @@ class LoopGenerator {
 
   void take_arguments() {
     for (const Stream& stream : streams_) a_.mov(stream.pointer, x86::ptr(x86::rdi, 8 * stream.operand));
-    if (plan_.kept_rows > 0) a_.mov(loop_registers::scratch, x86::rcx);
+    if (plan_.kept_rows > 0) a_.mov(scratch_, x86::rcx);
     if (pattern_.rank > 1) {
       a_.mov(sizes_ = word(), x86::rsi);
       a_.mov(strides_ = word(), x86::rdx);
@@ -166,7 +169,9 @@ class LoopGenerator {
   const LoopPattern& pattern_;
   const RowPasses& plan_;
   std::vector<Stream> streams_;
+  x86::Gp scratch_;
   VectorEmitter e_;
+  Poll poll_;
   std::optional<RowCode> row_;
   x86::Mem sizes_;
   x86::Mem strides_;
@@ -189,12 +194,13 @@ std::string key_of(const LoopPattern& pattern) {
 
 }  // namespace
 
-LoopCode compile_loop(CodeCache& cache, const LoopPattern& pattern) {
+LoopCode compile_loop(CodeCache& cache, const LoopPattern& pattern, bool (*may_continue)()) {
   if (cache.isa() == Isa::portable || !has_vector_form(pattern.formula)) return {};
-  const RowPasses plan = plan_row_passes(pattern);
+  const RowPasses plan = plan_row_passes(pattern, streams_of(pattern).size() < std::size(pointer_registers));
   const std::string name = cat({"loop ", pattern.formula.terms.back().dtype, " ", to_string(pattern.formula)});
-  const Code* code =
-      cache.get(key_of(pattern), name, [&](Emitter& assembler) { LoopGenerator(assembler, pattern, plan).generate(); });
+  const Code* code = cache.get(key_of(pattern), name, [&](Emitter& assembler) {
+    LoopGenerator(assembler, pattern, plan, may_continue).generate();
+  });
   return {code, 4 * plan.kept_rows, can_group_rows(pattern) ? group_rows * longest_grouped_row : 0};
 }
 

@@ -22,7 +22,7 @@ struct LoopCode {
 };
 
 /// No step may be Motion::any. Gives no code where the cache generates none, or the formula has a term with no vector
-/// form.
-LoopCode compile_loop(CodeCache& cache, const LoopPattern& pattern);
+/// form. A long row with reductions calls `may_continue` now and then, and the code returns if that gives false.
+LoopCode compile_loop(CodeCache& cache, const LoopPattern& pattern, bool (*may_continue)());
 
 }  // namespace shapevm::jit

@@ -20,6 +20,7 @@ constexpr int tolerated_spills = 5;
 /// Longer loops would not stay in the cache of decoded instructions.
 constexpr std::size_t max_unrolled_operations = 320;
 constexpr int columns_per_flush = 1024;
+constexpr int columns_per_poll = 1 << 18;
 static_assert(longest_grouped_row < columns_per_flush);
 
 }  // namespace
@@ -33,13 +34,15 @@ bool can_group_rows(const LoopPattern& pattern) {
   return pattern.rank > 1 && reduces_rows(pattern.formula);
 }
 
-RowCode::RowCode(Emitter& assembler, VectorEmitter& emitter, const LoopPattern& pattern, const RowPasses& plan)
+RowCode::RowCode(Emitter& assembler, VectorEmitter& emitter, const LoopPattern& pattern, const RowPasses& plan,
+                 Poll poll)
     : a_(assembler),
       e_(emitter),
       pattern_(pattern),
       terms_(pattern.formula.terms),
       plan_(plan),
-      varying_(pattern.varying()) {
+      varying_(pattern.varying()),
+      poll_(std::move(poll)) {
   bool has_wide_term = false;
   bool needs_totals = false;
   for (const Term& term : terms_) {
@@ -47,6 +50,13 @@ RowCode::RowCode(Emitter& assembler, VectorEmitter& emitter, const LoopPattern& 
     needs_totals |= is_row_reduction(term.primitive) && VectorReduction(term).needs_totals();
   }
   e_.prepare_tail(reduces_rows(pattern.formula), has_wide_term);
+  if (reduces_rows(pattern.formula)) {
+    pause_column_ = x86::qword_ptr(x86::rsp, e_.allocate(8));
+    a_.mov(x86::eax, columns_per_poll);
+    a_.cmp(x86::rax, whole_columns);
+    a_.cmova(x86::rax, whole_columns);
+    a_.mov(*pause_column_, x86::rax);
+  }
   if (!needs_totals) return;
   VectorBlock block(a_.isa);
   for (int& total : totals_) block.move(Kind::save, block.bits32(0), total = e_.allocate(e_.vector_bytes()));
@@ -177,9 +187,38 @@ void RowCode::emit_unrolled_loop(const RowPass& pass, int vectors) {
     emit_cold(x86::CondCode::kB, std::move(flush));
   }
   a_.lea(x86::rax, x86::ptr(column, step));
-  a_.cmp(x86::rax, whole_columns);
-  a_.jbe(top);
+  if (pause_column_) {
+    a_.cmp(x86::rax, *pause_column_);
+    a_.jbe(top);
+    emit_pause(top, step);
+  } else {
+    a_.cmp(x86::rax, whole_columns);
+    a_.jbe(top);
+  }
   a_.bind(done);
+}
+
+void RowCode::emit_pause(const asmjit::Label& top, int step) {
+  const asmjit::Label start = a_.newLabel();
+  const asmjit::Label resume = a_.newLabel();
+  a_.cmp(whole_columns, columns_per_poll);
+  a_.ja(start);
+  a_.bind(resume);
+  e_.defer([=, this] {
+    a_.bind(start);
+    e_.call(reinterpret_cast<std::uintptr_t>(poll_.may_continue));
+    a_.test(x86::al, x86::al);
+    a_.jz(poll_.exit);
+    a_.mov(*pause_column_, columns_per_poll);  // For the next pass, if this one is over.
+    a_.lea(x86::rax, x86::ptr(column, step));
+    a_.cmp(x86::rax, whole_columns);
+    a_.ja(resume);
+    a_.lea(x86::rax, x86::ptr(column, columns_per_poll));
+    a_.cmp(x86::rax, whole_columns);
+    a_.cmova(x86::rax, whole_columns);
+    a_.mov(*pause_column_, x86::rax);
+    a_.jmp(top);
+  });
 }
 
 void RowCode::emit_cold(x86::CondCode condition, VectorBlock block) {

@@ -18,10 +18,16 @@ inline constexpr int longest_grouped_row = 256;
 
 bool can_group_rows(const LoopPattern& pattern);
 
+/// How a long row learns that the run has ended, and where it goes then.
+struct Poll {
+  bool (*may_continue)();
+  asmjit::Label exit;
+};
+
 class RowCode {
  public:
   /// Emits what all rows share. The registers for the length of a row must be set.
-  RowCode(Emitter& assembler, VectorEmitter& emitter, const LoopPattern& pattern, const RowPasses& plan);
+  RowCode(Emitter& assembler, VectorEmitter& emitter, const LoopPattern& pattern, const RowPasses& plan, Poll poll);
 
   /// `rows` is 1 or `group_rows`. Leaves the operands' pointers as they are.
   void emit(int rows);
@@ -37,6 +43,8 @@ class RowCode {
   void emit_row_terms(int reduction);
   void emit_pass(const RowPass& pass);
   void emit_unrolled_loop(const RowPass& pass, int vectors);
+  /// Follows a loop that has stopped at `pause_column_`. In a long row, polls and goes back to `top` for more.
+  void emit_pause(const asmjit::Label& top, int step);
   /// Runs a sum's `block`, out of line, if the condition holds.
   void emit_cold(asmjit::x86::CondCode condition, VectorBlock block);
   VectorBlock body(const RowPass& pass, int vectors, bool is_tail) const;
@@ -54,6 +62,9 @@ class RowCode {
   const RowPasses& plan_;
   TermSet varying_;
   int totals_[2] = {};
+  Poll poll_;
+  /// Only a row with reductions pauses: the caller can cut up any other.
+  std::optional<asmjit::x86::Mem> pause_column_;
 
   // These follow `emit` as it goes.
   int rows_ = 1;

@@ -13,16 +13,14 @@ int cost_of(const LoopPattern& pattern, TermSet terms, TermSet recalled) {
   int cost = 0;
   for (int i = 0; i <= pattern.result(); ++i) {
     if (!contains(terms, i)) continue;
-    const Primitive primitive = pattern.formula.terms[i].primitive;
-    const bool is_slow = primitive == Primitive::div || primitive >= Primitive::sqrt;
-    cost += is_slow && !contains(recalled, i) ? 16 : 1;
+    cost += contains(recalled, i) ? 1 : instructions_of(pattern.formula.terms[i].primitive);
   }
   return cost;
 }
 
 }  // namespace
 
-RowPasses plan_row_passes(const LoopPattern& pattern) {
+RowPasses plan_row_passes(const LoopPattern& pattern, bool has_scratch) {
   const std::vector<Term>& terms = pattern.formula.terms;
   RowPasses plan;
   for (int i = 0; i <= pattern.result(); ++i) {
@@ -44,7 +42,7 @@ RowPasses plan_row_passes(const LoopPattern& pattern) {
 
     // The candidates are the last values of this pass on the way to later ones.
     TermSet candidates = needed_later(in_scratch | pass->computed) & pass->computed;
-    while (candidates != 0) {
+    while (has_scratch && candidates != 0) {
       int best = -1;
       int best_cost = least_cost_to_keep - 1;
       for (int i = 0; i <= pattern.result(); ++i) {

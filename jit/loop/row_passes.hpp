@@ -24,6 +24,7 @@ struct RowPasses {
   int row_of[Formula::max_terms] = {};  ///< For the kept terms.
 };
 
-RowPasses plan_row_passes(const LoopPattern& pattern);
+/// Without scratch, each pass computes all that it needs.
+RowPasses plan_row_passes(const LoopPattern& pattern, bool has_scratch);
 
 }  // namespace shapevm::jit

@@ -70,7 +70,8 @@ Vec double_to_integer(VectorBlock& b, DType to, Vec x) {
 
 /// For the dtypes that fit an int32.
 Vec float_to_integer(VectorBlock& b, DType to, Vec x) {
-  x = b.bit_and(x, b.compare_floats(Predicate::ordered, x, x));
+  // For an unsigned dtype, the maximum below already turns NaN into 0.
+  if (is_signed(to)) x = b.bit_and(x, b.compare_floats(Predicate::ordered, x, x));
   if (to == DType::int32) {
     // Out of range, the instruction gives the lowest integer, whose complement is the highest.
     const Vec is_over = b.compare_floats(Predicate::greater_equal, x, b.float32(0x1p31F));

@@ -15,7 +15,6 @@ namespace loop_registers {
 inline constexpr asmjit::x86::Gpq column = asmjit::x86::rcx;
 inline constexpr asmjit::x86::Gpq whole_columns = asmjit::x86::rdi;  ///< Those in whole vectors.
 inline constexpr asmjit::x86::Gpq tail_length = asmjit::x86::rsi;    ///< The columns after the last whole vector.
-inline constexpr asmjit::x86::Gpq scratch = asmjit::x86::rbp;
 }  // namespace loop_registers
 
 /// Values that stay in a register while a loop runs, with that register.
@@ -23,8 +22,8 @@ using Pins = std::vector<std::pair<Vec, int>>;
 
 class VectorEmitter {
  public:
-  /// `pointers` has each operand's register. The scratch holds `kept_rows` rows, interleaved by vectors.
-  VectorEmitter(Emitter& assembler, std::vector<asmjit::x86::Gp> pointers, int kept_rows);
+  /// `pointers` has each operand's register. `scratch` points at `kept_rows` rows, interleaved by vectors.
+  VectorEmitter(Emitter& assembler, std::vector<asmjit::x86::Gp> pointers, int kept_rows, asmjit::x86::Gp scratch = {});
 
   int vector_bytes() const { return is_avx512_ ? 64 : 32; }
   int lanes() const { return vector_bytes() / 4; }
@@ -50,6 +49,9 @@ class VectorEmitter {
 
   /// Asks for the cache lines that an operand will need some trips later, in a loop that takes `columns` at a time.
   void prefetch(const Access& access, int columns);
+
+  /// Calls a C function and keeps every register but rax, its result, and rdx. `pass_arguments` runs just before.
+  void call(std::uint64_t function, const std::function<void()>& pass_arguments = {});
 
   /// Puts cold code after the function's return.
   void defer(std::function<void()> generate) { deferred_.push_back(std::move(generate)); }
@@ -81,11 +83,12 @@ class VectorEmitter {
   bool is_avx512_;
   std::vector<asmjit::x86::Gp> pointers_;
   int kept_rows_;
+  asmjit::x86::Gp scratch_;
   int frame_size_ = 0;
   std::vector<int> free_spills_;
   int tail_masks_ = -1;  ///< In the frame: for 32-bit lanes, then for each half of 64-bit ones.
   int row_pointers_ = -1;
-  int patch_area_ = -1;
+  int saved_registers_ = -1;  ///< In the frame, during a call: the vectors, then the others.
   std::vector<std::uint64_t> constants_;
   asmjit::Label constants_start_;
   asmjit::Label mask_table_;

@@ -2,9 +2,11 @@
 // coefficient rounded to float32 before the higher ones were fitted again. One written in fractions is a Taylor series.
 #include "jit/vector/math.hpp"
 
-#include <cmath>
-#include <initializer_list>
+#include <algorithm>
 #include <limits>
+#include <numbers>
+
+#include "jit/vector/trigonometry.hpp"
 
 namespace shapevm::jit {
 namespace {
@@ -13,9 +15,6 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double log2_e = 1.4426950408889634;
 
 struct Format {
-  int lane_bytes;
-  int mantissa_bits;
-  int bias;
   double ln2_high;
   double ln2_low;
   double exp_underflow;  ///< Below this, exp rounds to 0.
@@ -23,33 +22,25 @@ struct Format {
   double tanh_flat;      ///< At this, tanh rounds to 1.
 };
 
-constexpr Format float32{4, 23, 127, 0x1.62e430p-1, -0x1.05c610p-29, -103.98, 89, 10};
-constexpr Format float64{8, 52, 1023, 0x1.62e42fefa39efp-1, 0x1.abc9e3b39803fp-56, -745.14, 710, 20};
+constexpr Format float32{0x1.62e430p-1, -0x1.05c610p-29, -103.98, 89, 10};
+constexpr Format float64{0x1.62e42fefa39efp-1, 0x1.abc9e3b39803fp-56, -745.14, 710, 20};
 
-/// Three floats of pi / 2 reduce angles up to here exactly enough. The C library takes the rest.
-constexpr float largest_angle = 0x1p17F;
-
-template <bool Cosine>
-void patch_large_angles(float* results, const float* angles, int lanes) {
-  for (int i = 0; i < lanes; ++i) {
-    if (std::abs(angles[i]) > largest_angle) results[i] = Cosine ? std::cos(angles[i]) : std::sin(angles[i]);
-  }
-}
-
-class Functions {
+/// The exponential, the logarithm, and what is built on them.
+class Functions : private Floats {
  public:
-  Functions(VectorBlock& block, const Format& format) : b_(block), format_(format), wide_(format.lane_bytes == 8) {}
+  Functions(VectorBlock& block, int lane_bytes) : Floats(block, lane_bytes), format_(wide_ ? float64 : float32) {}
 
-  Vec exp(Vec x) {
+  /// e^x, or its half, which overflows later.
+  Vec exp(Vec x, bool halved = false) {
     // A result of 0 comes from a factor of 0, since many CPUs take a microcode assist on underflow, and a masked
     // softmax has little else.
     const Vec is_positive = test(Predicate::not_less, x, format_.exp_underflow);
-    x = at_least(at_most(x, format_.exp_overflow), format_.exp_underflow);
-    const Vec offset = rounder(2 * format_.bias);
+    x = at_least(at_most(x, format_.exp_overflow + (halved ? 1 : 0)), format_.exp_underflow);
+    const Vec offset = rounder(2 * bias_ - (halved ? 1 : 0));
     const Vec biased = multiply_add(x, number(log2_e), offset);
     const Vec n = sub(biased, offset);
     const Vec r = subtract_product(subtract_product(x, n, format_.ln2_high), n, format_.ln2_low);
-    const Vec scale = b_.is_avx512 ? n : b_.bit_and(biased, is_positive);
+    const Vec scale = !b_.is_avx512 ? b_.bit_and(biased, is_positive) : halved ? sub(n, number(1)) : n;
     const Vec reduced = multiply_add(multiply_add(exp_series(r), r, number(1)), r, number(1));
     if (b_.is_avx512) return apply(Inst::kIdVscalefps, Inst::kIdVscalefpd, b_.bit_and(reduced, is_positive), scale);
     // 2^n in two factors, since it need not be a normal float.
@@ -80,87 +71,116 @@ class Functions {
   }
 
   Vec log(Vec x) {
-    const Vec is_subnormal = test(Predicate::less, x, std::ldexp(1.0, 1 - format_.bias));
-    const double scale = std::ldexp(1.0, format_.mantissa_bits);
-    const Vec normal = b_.select(is_subnormal, mul(x, number(scale)), x);
-    // x = 2^n * (1 + f), with 1 + f between the square roots of 1/2 and of 2.
-    const std::uint64_t lowest = bits_of(std::sqrt(0.5));
-    const Vec shifted = add_bits(normal, bits_of(1) - lowest);
-    const Vec exponent =
-        sub(b_.bit_or(shift_right(shifted, format_.mantissa_bits), number(scale)), number(scale + format_.bias));
-    const Vec n = sub(exponent, b_.bit_and(is_subnormal, number(format_.mantissa_bits)));
-    const Vec mantissa = b_.bit_and(shifted, bits((std::uint64_t{1} << format_.mantissa_bits) - 1));
-    Vec result = reduced_log1p(sub(add_bits(mantissa, lowest), number(1)));
-    result = multiply_add(n, number(format_.ln2_high), multiply_add(n, number(format_.ln2_low), result));
-    result = b_.select(test(Predicate::less, x, infinity), result, x);
-    result = b_.select(test(Predicate::equal, x, 0), number(-infinity), result);
-    return b_.bit_or(result, test(Predicate::less, x, 0));
+    const auto [n, f] = split(x);
+    const Vec result =
+        multiply_add(n, number(format_.ln2_high), multiply_add(n, number(format_.ln2_low), reduced_log1p(f)));
+    return b_.bit_or(with_limits_of_log(x, result), test(Predicate::less, x, 0));
   }
 
   /// ln(1 + x), plus the first-order term for what rounding 1 + x lost.
   Vec log1p(Vec x) {
     const Vec sum = add(x, number(1));
     const Vec lost = div(sub(x, sub(sum, number(1))), sum);
-    const Vec correction = b_.bit_and(lost, b_.compare_floats(Predicate::ordered, lost, lost, format_.lane_bytes));
+    const Vec correction = b_.bit_and(lost, b_.compare_floats(Predicate::ordered, lost, lost, lane_bytes_));
     return with_sign_of(x, add(log(sum), correction));
   }
 
   /// Only float32.
-  Vec sine(Vec x, bool cosine) {
-    Vec r = magnitude(x);
-    const Vec offset = rounder(cosine ? 1 : 0);  // The cosine is a quadrant ahead.
-    const Vec quadrant = multiply_add(r, number(0.63661977), offset);
-    const Vec n = sub(quadrant, offset);
-    for (const double part : {0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50}) r = subtract_product(r, n, part);
-    const Vec square = mul(r, r);
-    const Vec odd_terms = polynomial(square, {-1.0 / 6, 1.0 / 120, -1.0 / 5040, 1.0 / 362880});
-    const Vec sin = multiply_add(mul(odd_terms, square), r, r);
-    const Vec cos = polynomial(square, {1, -1.0 / 2, 1.0 / 24, -1.0 / 720, 1.0 / 40320, -1.0 / 3628800});
-    Vec result = b_.select(b_.apply(Inst::kIdVpsrad, b_.apply(Inst::kIdVpslld, quadrant, 31), 31), cos, sin);
-    const Vec second_half = b_.apply(Inst::kIdVpslld, quadrant, 30);
-    result = b_.bit_xor(result, b_.bit_and(cosine ? second_half : b_.bit_xor(second_half, x), number(-0.0)));
-    const Vec is_large = test(Predicate::greater, magnitude(x), largest_angle);
-    const LanePatch patch = cosine ? patch_large_angles<true> : patch_large_angles<false>;
-    return b_.append({.kind = Operation::Kind::patch,
-                      .args = {result, x, is_large},
-                      .bits = reinterpret_cast<std::uintptr_t>(patch)});
+  Vec sinh(Vec x) {
+    const Vec size = magnitude(x);
+    const Vec half = exp(size, true);
+    const Vec near_zero = odd_polynomial(size, mul(size, size), {0.16666716, 0.008330274, 0.00020372833});
+    return with_sign_of(x, b_.select(test(Predicate::less, size, 1), near_zero, sub(half, div(number(0.25), half))));
+  }
+
+  Vec cosh(Vec x) {
+    const Vec half = exp(magnitude(x), true);
+    return add(half, div(number(0.25), half));
+  }
+
+  Vec asinh(Vec x) {
+    const Vec size = magnitude(x);
+    const Vec square = mul(size, size);
+    const Vec excess = add(size, div(square, add(sqrt(add(square, number(1))), number(1))));
+    return with_sign_of(x, log1p_or_log_of_twice(excess, size));
+  }
+
+  Vec acosh(Vec x) {
+    const Vec above = sub(x, number(1));
+    const Vec excess = add(above, sqrt(multiply_add(above, above, add(above, above))));
+    return b_.bit_or(log1p_or_log_of_twice(excess, x), test(Predicate::less, x, 1));
+  }
+
+  Vec atanh(Vec x) {
+    const Vec size = magnitude(x);
+    return with_sign_of(x, mul(log1p(div(add(size, size), sub(number(1), size))), number(0.5)));
+  }
+
+  /// Only float32. It works in float64 to about 30 bits, so a power that float32 holds comes out exactly.
+  Vec pow(Vec x, Vec y) {
+    const Vec size = magnitude(x);
+    const auto [n, f] = split(size);
+    const Vec exponent = with_limits_of_log(size, n);
+    Vec halves[2];
+    for (int half = 0; half < 2; ++half) {
+      const auto widened = [&](Vec part) { return b_.widen(Inst::kIdVcvtps2pd, part, half); };
+      const Vec arguments[] = {widened(exponent), widened(f), widened(y)};
+      halves[half] =
+          b_.shrink(Inst::kIdVcvtpd2ps, Functions(b_, 8).short_power(arguments[0], arguments[1], arguments[2]));
+    }
+    const auto is_fraction = [&](Vec value) {
+      return b_.compare_floats(Predicate::not_equal, b_.round(VectorBlock::Rounding::nearest, value, 4), value);
+    };
+    const Vec has_fraction = is_fraction(y);
+    const Vec is_odd = b_.unless(has_fraction, is_fraction(mul(y, number(0.5))));
+    const Vec is_negative = b_.bit_and(test(Predicate::less, x, 0), test(Predicate::greater, x, -infinity));
+    Vec result = b_.bit_or(b_.join(halves[0], halves[1]), b_.bit_and(is_odd, sign_bit(x)));
+    result = b_.bit_or(result, b_.bit_and(is_negative, has_fraction));
+    // The product of the exponent and the logarithm may be NaN here.
+    const Vec is_unit = test(Predicate::equal, b_.select(test(Predicate::equal, magnitude(y), infinity), size, x), 1);
+    return b_.select(b_.bit_or(is_unit, test(Predicate::equal, y, 0)), number(1), result);
   }
 
  private:
-  std::uint64_t bits_of(double value) const {
-    return wide_ ? std::bit_cast<std::uint64_t>(value) : std::bit_cast<std::uint32_t>(static_cast<float>(value));
-  }
-  Vec bits(std::uint64_t value) { return wide_ ? b_.bits64(value) : b_.bits32(static_cast<std::uint32_t>(value)); }
-  Vec number(double value) { return bits(bits_of(value)); }
-  /// Adding it rounds a small number to an integer n, and leaves n + `offset` in the low bits of the sum.
-  Vec rounder(int offset) { return number(std::ldexp(1.5, format_.mantissa_bits) + offset); }
+  /// A positive number as 2^n * (1 + f), with 1 + f between the square roots of 1/2 and of 2.
+  struct Split {
+    Vec n;
+    Vec f;
+  };
 
-  Vec apply(Inst::Id narrow, Inst::Id wide, Vec x, Vec y) { return b_.apply(wide_ ? wide : narrow, x, y); }
-  Vec add(Vec x, Vec y) { return apply(Inst::kIdVaddps, Inst::kIdVaddpd, x, y); }
-  Vec sub(Vec x, Vec y) { return apply(Inst::kIdVsubps, Inst::kIdVsubpd, x, y); }
-  Vec mul(Vec x, Vec y) { return apply(Inst::kIdVmulps, Inst::kIdVmulpd, x, y); }
-  Vec div(Vec x, Vec y) { return apply(Inst::kIdVdivps, Inst::kIdVdivpd, x, y); }
-  Vec multiply_add(Vec x, Vec y, Vec z) { return b_.multiply_add(x, y, z, format_.lane_bytes); }
-  Vec subtract_product(Vec x, Vec y, double factor) { return multiply_add(y, number(-factor), x); }
-  // These instructions give their second operand if either is NaN.
-  Vec at_most(Vec x, double limit) { return apply(Inst::kIdVminps, Inst::kIdVminpd, number(limit), x); }
-  Vec at_least(Vec x, double limit) { return apply(Inst::kIdVmaxps, Inst::kIdVmaxpd, number(limit), x); }
-  Vec test(Predicate predicate, Vec x, double y) {
-    return b_.compare_floats(predicate, x, number(y), format_.lane_bytes);
+  Split split(Vec x) {
+    const Vec is_subnormal = test(Predicate::less, x, std::ldexp(1.0, 1 - bias_));
+    const double scale = std::ldexp(1.0, mantissa_bits_);
+    const Vec normal = b_.select(is_subnormal, mul(x, number(scale)), x);
+    const std::uint64_t lowest = bits_of(std::sqrt(0.5));
+    const Vec shifted = add_bits(normal, bits_of(1) - lowest);
+    const Vec exponent = sub(b_.bit_or(shift_right(shifted, mantissa_bits_), number(scale)), number(scale + bias_));
+    const Vec n = sub(exponent, b_.bit_and(is_subnormal, number(mantissa_bits_)));
+    const Vec mantissa = b_.bit_and(shifted, bits((std::uint64_t{1} << mantissa_bits_) - 1));
+    return {n, sub(add_bits(mantissa, lowest), number(1))};
   }
-  Vec magnitude(Vec x) { return b_.bit_and(x, bits(~bits_of(-0.0))); }
-  Vec with_sign_of(Vec x, Vec size) { return b_.bit_or(size, b_.bit_and(x, number(-0.0))); }
-  Vec add_bits(Vec x, std::uint64_t value) { return apply(Inst::kIdVpaddd, Inst::kIdVpaddq, x, bits(value)); }
-  Vec shift_right(Vec x, int count) { return b_.apply(wide_ ? Inst::kIdVpsrlq : Inst::kIdVpsrld, x, count); }
-  /// From a biased exponent in the low bits.
-  Vec power_of_two(Vec x) { return b_.apply(wide_ ? Inst::kIdVpsllq : Inst::kIdVpslld, x, format_.mantissa_bits); }
 
-  /// The constant term comes first.
-  Vec polynomial(Vec x, std::initializer_list<double> coefficients) {
-    const double* next = coefficients.end();
-    Vec sum = number(*--next);
-    while (next != coefficients.begin()) sum = multiply_add(sum, x, number(*--next));
-    return sum;
+  /// `logarithm`, unless `x` is 0, infinite or NaN.
+  Vec with_limits_of_log(Vec x, Vec logarithm) {
+    const Vec finite = b_.select(test(Predicate::less, x, infinity), logarithm, x);
+    return b_.select(test(Predicate::equal, x, 0), number(-infinity), finite);
+  }
+
+  /// ln(1 + excess), where that sum nears 2 * x as x grows, and `excess` overflows long before x does.
+  Vec log1p_or_log_of_twice(Vec excess, Vec x) {
+    const Vec is_large = test(Predicate::greater, x, 0x1p54);
+    return add(log1p(b_.select(is_large, x, excess)), b_.bit_and(is_large, number(std::numbers::ln2)));
+  }
+
+  /// (2^n * (1 + f))^y in float64, for the range and the precision of float32.
+  Vec short_power(Vec n, Vec f, Vec y) {
+    const Vec s = div(f, add(f, number(2)));
+    const Vec atanh = odd_polynomial(s, mul(s, s), {1.0 / 3, 1.0 / 5, 1.0 / 7, 1.0 / 9, 1.0 / 11});
+    const Vec doublings = at_least(at_most(mul(multiply_add(atanh, number(2 * log2_e), n), y), 200), -200);
+    const Vec biased = add(doublings, rounder(bias_));
+    const Vec r = mul(sub(doublings, sub(biased, rounder(bias_))), number(std::numbers::ln2));
+    return mul(polynomial(r, {1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320}),
+               power_of_two(biased));
   }
 
   /// (e^r - 1 - r) / r^2 for |r| <= ln 2 / 2.
@@ -173,7 +193,7 @@ class Functions {
   /// e^x - 1, or e^2x - 1, for an exponent within 40 of 0. The low part of ln 2 matters only where tanh and erf have
   /// flattened out. Latency bounds their loops, so the doubling and the square stand beside the main chain.
   Vec expm1(Vec x, bool doubled = false) {
-    const Vec offset = rounder(format_.bias);
+    const Vec offset = rounder(bias_);
     const Vec biased = multiply_add(x, number(doubled ? 2 * log2_e : log2_e), offset);
     const Vec r = subtract_product(doubled ? add(x, x) : x, sub(biased, offset), format_.ln2_high);
     const Vec reduced = multiply_add(exp_series(r), mul(r, r), r);
@@ -196,30 +216,61 @@ class Functions {
     return multiply_add(sub(mul(series, square), f), s, f);
   }
 
-  VectorBlock& b_;
   const Format& format_;
-  bool wide_;
 };
+
+struct Function {
+  Primitive primitive;
+  bool serves_float64;
+  Vec (*lower)(VectorBlock& block, int lane_bytes, Vec x, Vec y);
+};
+
+template <Vec (Functions::*function)(Vec)>
+Vec exponential(VectorBlock& block, int lane_bytes, Vec x, Vec) {
+  return (Functions(block, lane_bytes).*function)(x);
+}
+
+template <Vec (Trigonometry::*function)(Vec)>
+Vec circular(VectorBlock& block, int, Vec x, Vec) {
+  return (Trigonometry(block).*function)(x);
+}
+
+constexpr Function functions[] = {
+    {Primitive::exp, true, [](VectorBlock& block, int lane, Vec x, Vec) { return Functions(block, lane).exp(x); }},
+    {Primitive::pow, false, [](VectorBlock& block, int, Vec x, Vec y) { return Functions(block, 4).pow(x, y); }},
+    {Primitive::log, true, exponential<&Functions::log>},
+    {Primitive::log1p, true, exponential<&Functions::log1p>},
+    {Primitive::sigmoid, true, exponential<&Functions::sigmoid>},
+    {Primitive::erf, false, exponential<&Functions::erf>},
+    {Primitive::sinh, false, exponential<&Functions::sinh>},
+    {Primitive::cosh, true, exponential<&Functions::cosh>},
+    {Primitive::tanh, true, exponential<&Functions::tanh>},
+    {Primitive::asinh, true, exponential<&Functions::asinh>},
+    {Primitive::acosh, true, exponential<&Functions::acosh>},
+    {Primitive::atanh, true, exponential<&Functions::atanh>},
+    {Primitive::sin, false, circular<&Trigonometry::sin>},
+    {Primitive::cos, false, circular<&Trigonometry::cos>},
+    {Primitive::tan, false, circular<&Trigonometry::tan>},
+    {Primitive::asin, false, circular<&Trigonometry::asin>},
+    {Primitive::acos, false, circular<&Trigonometry::acos>},
+    {Primitive::atan, false, circular<&Trigonometry::atan>},
+};
+
+const Function* find_function(Primitive primitive) {
+  const Function* found = std::ranges::find(functions, primitive, &Function::primitive);
+  return found != std::end(functions) ? found : nullptr;
+}
 
 }  // namespace
 
+bool is_function(Primitive primitive) { return find_function(primitive) != nullptr; }
+
 bool has_vector_function(Primitive primitive, int lane_bytes) {
-  return primitive >= Primitive::exp && primitive <= (lane_bytes == 4 ? Primitive::cos : Primitive::sigmoid);
+  return is_function(primitive) && (lane_bytes == 4 || find_function(primitive)->serves_float64);
 }
 
-Vec lower_function(VectorBlock& block, Primitive primitive, int lane_bytes, Vec x) {
-  Functions functions(block, lane_bytes == 4 ? float32 : float64);
-  // clang-format off
-  switch (primitive) {
-    case Primitive::exp: return functions.exp(x);
-    case Primitive::log: return functions.log(x);
-    case Primitive::log1p: return functions.log1p(x);
-    case Primitive::tanh: return functions.tanh(x);
-    case Primitive::sigmoid: return functions.sigmoid(x);
-    case Primitive::erf: return functions.erf(x);
-    default: return functions.sine(x, primitive == Primitive::cos);
-  }
-  // clang-format on
+Vec lower_function(VectorBlock& block, Primitive primitive, int lane_bytes, Vec x, Vec y) {
+  return find_function(primitive)->lower(block, lane_bytes, x, y);
 }
 
 }  // namespace shapevm::jit

@@ -6,8 +6,11 @@
 
 namespace shapevm::jit {
 
+/// Whether it is `pow` or a transcendental function.
+bool is_function(Primitive primitive);
 /// `lane_bytes` is 4 for float32 and 8 for float64.
 bool has_vector_function(Primitive primitive, int lane_bytes);
-Vec lower_function(VectorBlock& block, Primitive primitive, int lane_bytes, Vec x);
+/// `y` is the exponent of `pow`.
+Vec lower_function(VectorBlock& block, Primitive primitive, int lane_bytes, Vec x, Vec y);
 
 }  // namespace shapevm::jit

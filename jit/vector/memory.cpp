@@ -32,11 +32,12 @@ Inst::Id extension(const Access& access) {
 
 }  // namespace
 
-VectorEmitter::VectorEmitter(Emitter& assembler, std::vector<x86::Gp> pointers, int kept_rows)
+VectorEmitter::VectorEmitter(Emitter& assembler, std::vector<x86::Gp> pointers, int kept_rows, x86::Gp scratch)
     : a_(assembler),
       is_avx512_(assembler.isa == Isa::avx512),
       pointers_(std::move(pointers)),
       kept_rows_(kept_rows),
+      scratch_(scratch),
       constants_start_(assembler.newLabel()),
       mask_table_(assembler.newLabel()),
       frame_bytes_(assembler.newLabel()) {}
@@ -105,7 +106,7 @@ x86::Mem VectorEmitter::kept(const Operation& operation) {
   const Access& access = operation.access;
   const int offset = ((access.position + access.row) * kept_rows_ + static_cast<int>(operation.bits)) * vector_bytes();
   if (access.is_grouped) a_.imul(x86::eax, column.r32(), group_rows);
-  return x86::ptr(loop_registers::scratch, access.is_grouped ? x86::rax : column, log2_of(4 * kept_rows_), offset);
+  return x86::ptr(scratch_, access.is_grouped ? x86::rax : column, log2_of(4 * kept_rows_), offset);
 }
 
 x86::Mem VectorEmitter::row_pointer(int operand, int row) {
@@ -237,11 +238,32 @@ void VectorEmitter::store_tail_in_pieces(int from, int spare, const Access& acce
   a_.bind(done);
 }
 
-void VectorEmitter::patch(int results, int arguments, int condition, std::uint64_t function) {
+void VectorEmitter::call(std::uint64_t function, const std::function<void()>& pass_arguments) {
   static constexpr x86::Gpq clobbered[] = {x86::rcx, x86::rsi, x86::rdi, x86::r8, x86::r9, x86::r10, x86::r11};
   const int vectors_bytes = registers() * vector_bytes();
-  if (patch_area_ < 0) patch_area_ = allocate(vectors_bytes + 8 * (static_cast<int>(std::size(clobbered)) + 2));
-  const asmjit::Label call = a_.newLabel();
+  if (saved_registers_ < 0) {
+    saved_registers_ = allocate(vectors_bytes + 8 * (static_cast<int>(std::size(clobbered)) + 2));
+  }
+  const auto move_all = [&](bool saving) {
+    const auto move = [&](Inst::Id instruction, const asmjit::Operand& value, int offset) {
+      const x86::Mem place = x86::ptr(x86::rsp, saved_registers_ + offset);
+      saving ? a_.emit(instruction, place, value) : a_.emit(instruction, value, place);
+    };
+    for (int i = 0; i < registers(); ++i) move(Inst::kIdVmovaps, vector(i), i * vector_bytes());
+    int offset = vectors_bytes - 8;
+    for (const x86::Gpq& value : clobbered) move(Inst::kIdMov, value, offset += 8);
+    for (int i = 1; is_avx512_ && i <= 2; ++i) move(Inst::kIdKmovw, x86::KReg(i), offset += 8);
+  };
+  move_all(true);
+  a_.vzeroupper();
+  if (pass_arguments) pass_arguments();
+  a_.mov(x86::rax, function);
+  a_.call(x86::rax);
+  move_all(false);
+}
+
+void VectorEmitter::patch(int results, int arguments, int condition, std::uint64_t function) {
+  const asmjit::Label start = a_.newLabel();
   const asmjit::Label resume = a_.newLabel();
   if (is_avx512_) {
     a_.vptestmd(x86::k3, vector(condition), vector(condition));
@@ -249,29 +271,16 @@ void VectorEmitter::patch(int results, int arguments, int condition, std::uint64
   } else {
     a_.vtestps(vector(condition), vector(condition));
   }
-  a_.jnz(call);
+  a_.jnz(start);
   a_.bind(resume);
 
   defer([=, this] {
-    const auto place_of = [&](int index) { return x86::ptr(x86::rsp, patch_area_ + index * vector_bytes()); };
-    const auto move_all = [&](bool saving) {
-      const auto move = [&](Inst::Id instruction, const asmjit::Operand& value, const x86::Mem& place) {
-        saving ? a_.emit(instruction, place, value) : a_.emit(instruction, value, place);
-      };
-      for (int i = 0; i < registers(); ++i) move(Inst::kIdVmovaps, vector(i), place_of(i));
-      int offset = patch_area_ + vectors_bytes - 8;
-      for (const x86::Gpq& value : clobbered) move(Inst::kIdMov, value, x86::ptr(x86::rsp, offset += 8));
-      for (int i = 1; is_avx512_ && i <= 2; ++i) move(Inst::kIdKmovw, x86::KReg(i), x86::ptr(x86::rsp, offset += 8));
-    };
-    a_.bind(call);
-    move_all(true);
-    a_.vzeroupper();
-    a_.lea(x86::rdi, place_of(results));
-    a_.lea(x86::rsi, place_of(arguments));
-    a_.mov(x86::edx, lanes());
-    a_.mov(x86::rax, function);
-    a_.call(x86::rax);
-    move_all(false);
+    a_.bind(start);
+    call(function, [&] {
+      a_.lea(x86::rdi, x86::ptr(x86::rsp, saved_registers_ + results * vector_bytes()));
+      a_.lea(x86::rsi, x86::ptr(x86::rsp, saved_registers_ + arguments * vector_bytes()));
+      a_.mov(x86::edx, lanes());
+    });
     a_.jmp(resume);
   });
 }

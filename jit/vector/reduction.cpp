@@ -1,38 +1,18 @@
 #include "jit/vector/reduction.hpp"
 
-#include <limits>
-
 namespace shapevm::jit {
 
 using Kind = Operation::Kind;
 
-namespace {
-
-Primitive combining_primitive(Primitive reduction) {
-  if (reduction == Primitive::row_sum) return Primitive::add;
-  if (reduction == Primitive::row_product) return Primitive::mul;
-  return reduction == Primitive::row_min ? Primitive::min : Primitive::max;
-}
-
-}  // namespace
-
 VectorReduction::VectorReduction(const Term& term)
-    : combine_(combining_primitive(term.primitive)),
+    : reduction_(term.primitive),
+      combine_(pairwise_of(term.primitive)),
       dtype_(term.dtype),
       computed_(is_float(dtype_) && !is_wide(dtype_) ? DType::float32 : dtype_),
       drops_nan_(is_float(dtype_) && (combine_ == Primitive::min || combine_ == Primitive::max)) {}
 
 Vec VectorReduction::identity(VectorBlock& block) const {
-  if (is_float(computed_)) {
-    constexpr float infinity = std::numeric_limits<float>::infinity();
-    float value = combine_ == Primitive::mul ? 1 : 0;
-    if (drops_nan_) value = combine_ == Primitive::min ? infinity : -infinity;
-    return is_wide(computed_) ? block.float64(value) : block.float32(value);
-  }
-  std::uint64_t bits = combine_ == Primitive::mul ? 1 : 0;
-  if (combine_ == Primitive::min) bits = highest_integer(computed_);
-  if (combine_ == Primitive::max) bits = lowest_integer(computed_);
-  return lower_constant(block, computed_, bits).low;
+  return lower_constant(block, computed_, identity_bits(reduction_, computed_)).low;
 }
 
 Vec VectorReduction::combine_numbers(VectorBlock& block, Vec a, Vec b) const {

@@ -37,6 +37,7 @@ class VectorReduction {
   Vec either_is_nan(VectorBlock& block, Vec a, Vec b) const;
   Lanes with_totals(VectorBlock& block, const int totals[2]) const;
 
+  Primitive reduction_;
   Primitive combine_;
   DType dtype_;
   DType computed_;

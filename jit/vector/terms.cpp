@@ -9,25 +9,22 @@ namespace {
 
 using Rounding = VectorBlock::Rounding;
 
-bool divides(Primitive primitive) { return primitive >= Primitive::div && primitive <= Primitive::remainder; }
-
 DType operand_dtype(const Formula& formula, const Term& term) {
   return formula.terms[term.args[term.primitive == Primitive::select ? 1 : 0]].dtype;
 }
 
+/// For a primitive and a dtype that an operator can put together.
 bool has_vector_form(Primitive primitive, DType operand, DType result) {
-  if (primitive == Primitive::cast) return operand != DType::float64 || !is_float(result) || size_of(result) != 2;
-  if (primitive == Primitive::select || is_row_reduction(primitive)) return true;
-  if (primitive == Primitive::pow) return false;
-  if (operand == DType::boolean) {
-    return gives_bool(primitive) || (primitive >= Primitive::min && primitive <= Primitive::bit_not);
+  switch (primitive) {
+    case Primitive::cast:
+      return operand != DType::float64 || !is_float(result) || size_of(result) != 2;
+    case Primitive::div:
+    case Primitive::mod:
+    case Primitive::remainder:
+      return is_float(operand) ? primitive == Primitive::div : !is_wide(operand) && operand != DType::uint32;
+    default:
+      return !is_function(primitive) || (is_float(operand) && has_vector_function(primitive, is_wide(operand) ? 8 : 4));
   }
-  if (is_integer(operand)) {
-    return divides(primitive) ? !is_wide(operand) && operand != DType::uint32 : primitive < Primitive::sqrt;
-  }
-  if (primitive > Primitive::sqrt) return has_vector_function(primitive, is_wide(operand) ? 8 : 4);
-  return primitive <= Primitive::div || primitive == Primitive::min || primitive == Primitive::max ||
-         primitive >= Primitive::equal;
 }
 
 Vec lower_bool(VectorBlock& block, Primitive primitive, Vec a, Vec b) {
@@ -88,7 +85,7 @@ Vec lower_float(VectorBlock& block, Primitive primitive, int lane, Vec a, Vec b)
     case Primitive::ceil: return block.round(Rounding::up, a, lane);
     case Primitive::round: return block.round(Rounding::nearest, a, lane);
     case Primitive::sqrt: return block.apply(either(Inst::kIdVsqrtps, Inst::kIdVsqrtpd), a);
-    default: return lower_function(block, primitive, lane, a);
+    default: return lower_function(block, primitive, lane, a, b);
   }
   // clang-format on
 }

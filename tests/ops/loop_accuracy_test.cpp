@@ -28,11 +28,24 @@ double ulps(Float actual, long double exact) {
 /// Against the C library at the next higher precision: special values, then bits spread evenly, then small numbers.
 template <typename Float, typename Exact>
 void check_accuracy(DType dtype, int64_t count) {
-  const std::pair<P, Exact (*)(Exact)> functions[] = {
-      {P::exp, std::exp},     {P::log, std::log},
-      {P::log1p, std::log1p}, {P::tanh, std::tanh},
-      {P::erf, std::erf},     {P::sin, std::sin},
-      {P::cos, std::cos},     {P::sigmoid, [](Exact x) { return 1 / (1 + std::exp(-x)); }}};
+  const std::pair<P, Exact (*)(Exact)> functions[] = {{P::exp, std::exp},
+                                                      {P::log, std::log},
+                                                      {P::log1p, std::log1p},
+                                                      {P::tanh, std::tanh},
+                                                      {P::erf, std::erf},
+                                                      {P::sin, std::sin},
+                                                      {P::cos, std::cos},
+                                                      {P::tan, std::tan},
+                                                      {P::asin, std::asin},
+                                                      {P::acos, std::acos},
+                                                      {P::atan, std::atan},
+                                                      {P::sinh, std::sinh},
+                                                      {P::cosh, std::cosh},
+                                                      {P::asinh, std::asinh},
+                                                      {P::acosh, std::acosh},
+                                                      {P::atanh, std::atanh},
+                                                      {P::sigmoid, [](Exact x) { return 1 / (1 + std::exp(-x)); }}};
+  const P float32_only[] = {P::erf, P::sin, P::cos, P::tan, P::asin, P::acos, P::atan, P::sinh};
   using Limits = std::numeric_limits<Float>;
   const Float overflow = std::log(Limits::max());
   const Float underflow = -std::log(Limits::denorm_min());
@@ -44,6 +57,9 @@ void check_accuracy(DType dtype, int64_t count) {
                                       Limits::min(),
                                       Limits::max(),
                                       overflow,
+                                      overflow + Float{0.5},
+                                      overflow + 1,
+                                      Float{0.5},
                                       std::nextafter(overflow, Float{0}),
                                       underflow - 9,
                                       underflow,
@@ -69,7 +85,8 @@ void check_accuracy(DType dtype, int64_t count) {
     for (const auto& [primitive, exact] : functions) {
       FormulaBuilder formula;
       formula.apply(primitive, formula.load(dtype));
-      const bool is_vectorized = isa != Isa::portable && (dtype == f32 || primitive < P::erf);
+      const bool is_vectorized =
+          isa != Isa::portable && (dtype == f32 || std::ranges::count(float32_only, primitive) == 0);
       REQUIRE(LoopRunner(isa).run(formula, {count}, inputs, output) == is_vectorized);
       double worst = 0;
       Float worst_at = 0;

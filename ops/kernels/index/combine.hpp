@@ -19,9 +19,9 @@ template <Primitive primitive, typename T>
   } else if constexpr (primitive == Primitive::mul) {
     return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b));
   } else {
-    // Two selections vectorize where a short-circuit `||` does not. A NaN in `a` fails both tests, and stays.
-    const T best = (primitive == Primitive::min ? b < a : a < b) ? b : a;
-    return b != b ? b : best;  // NOLINT(misc-redundant-expression)
+    // Two selections vectorize where a short-circuit `||` does not. A NaN in `b` fails the first test, and is taken.
+    const T best = (primitive == Primitive::min ? a < b : b < a) ? a : b;
+    return a != a ? a : best;  // NOLINT(misc-redundant-expression)
   }
 }
 

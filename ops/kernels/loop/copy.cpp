@@ -2,10 +2,12 @@
 #include "ops/kernels/loop/copy.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "ops/kernels/loop/copy_planes.hpp"
 #include "ops/kernels/loop/planes.hpp"
+#include "ops/kernels/run_context.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -17,6 +19,10 @@ using std::int64_t;
 constexpr int64_t block_bytes = 16384;
 /// Below this, gathering a block again is as cheap as copying it.
 constexpr int64_t least_block_bytes = 256;
+
+/// A longer copy asks between its pieces whether the run goes on.
+constexpr int64_t elements_per_poll = 1 << 22;
+constexpr int64_t bytes_per_poll = 1 << 24;
 
 /// Calls `visit(to offset, from offset)` at every index of the axes.
 template <typename Visit>
@@ -102,6 +108,20 @@ void move_dense_axis(CopyAxis* axes, int end, int64_t CopyAxis::*stride, int64_t
   }
 }
 
+/// Halves the longest axis, which leaves the pieces their best tiles.
+[[gnu::noinline]] void copy_halves(byte* to, const byte* from, const CopyAxis* axes, int rank, int64_t element_bytes) {
+  const std::ptrdiff_t longest = std::ranges::max_element(axes, axes + rank, {}, &CopyAxis::size) - axes;
+  const CopyAxis cut = axes[longest];
+  const int64_t middle = static_cast<int64_t>(std::bit_floor<std::uint64_t>(cut.size - 1));
+  for (const int64_t first : {int64_t{0}, middle}) {
+    if (!run_may_continue()) return;
+    CopyAxis half[max_loop_rank];
+    std::copy_n(axes, rank, half);
+    half[longest].size = first == 0 ? middle : cut.size - middle;
+    copy_box(to + first * cut.to, from + first * cut.from, half, rank, element_bytes);
+  }
+}
+
 }  // namespace
 
 void copy_run(void* to, const void* from, int64_t bytes) noexcept {
@@ -110,8 +130,11 @@ void copy_run(void* to, const void* from, int64_t bytes) noexcept {
   // Above 2 KB, memcpy uses `rep movsb`. On Zen 3 that runs 12 times slower if the destination lies 1 to 31 bytes
   // further into its page than the source.
   const std::uintptr_t lead = reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
-  const int64_t piece = (lead - 1) % 4096 < 31 ? 2048 : bytes;
-  for (int64_t done = 0; done < bytes; done += piece) std::memcpy(out + done, in + done, std::min(piece, bytes - done));
+  const int64_t piece = (lead - 1) % 4096 < 31 ? 2048 : bytes_per_poll;
+  for (int64_t done = 0; done < bytes; done += piece) {
+    if (done % bytes_per_poll == 0 && done != 0 && !run_may_continue()) return;
+    std::memcpy(out + done, in + done, std::min(piece, bytes - done));
+  }
 }
 
 void copy_box(void* to, const void* from, CopyAxis* axes, int rank, int64_t element_bytes) noexcept {
@@ -130,11 +153,14 @@ void copy_box(void* to, const void* from, CopyAxis* axes, int rank, int64_t elem
       axes[kept++] = axis;
     }
   }
+  auto* out = static_cast<byte*>(to);
+  const auto* in = static_cast<const byte*>(from);
+  if (kept > 0 && total > std::min(bytes_per_poll, elements_per_poll * element_bytes)) [[unlikely]] {
+    return copy_halves(out, in, axes, kept, element_bytes);
+  }
   int64_t item = element_bytes;
   if (kept > 0 && axes[kept - 1].to == item && axes[kept - 1].from == item) item *= axes[--kept].size;
 
-  auto* out = static_cast<byte*>(to);
-  const auto* in = static_cast<const byte*>(from);
   if (repeats && total >= 8 * least_block_bytes && copy_repeats(out, in, axes, kept, item)) return;
   if (item < 64 && kept > 1) {
     // Small items use whole cache lines only if the plane spans the dense axis of each side.

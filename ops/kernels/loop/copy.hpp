@@ -1,4 +1,5 @@
 // Copies between any two strided layouts: slices, transposes, broadcasts and tiles. Every bit is kept.
+// A long copy stops short if the run that it is part of ends.
 #pragma once
 
 #include <cstdint>

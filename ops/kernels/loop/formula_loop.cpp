@@ -6,6 +6,7 @@
 #include "ops/kernels/loop/copy.hpp"
 #include "ops/kernels/loop/interpreted_loop.hpp"
 #include "ops/kernels/loop/planes.hpp"
+#include "ops/kernels/run_context.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -163,7 +164,7 @@ std::shared_ptr<const FormulaLoop> FormulaLoop::make(jit::CodeCache& cache, cons
   std::replace(dense.steps.begin(), dense.steps.end(), Motion::any, Motion::unit);
   const bool staged = dense.steps != pattern.steps;
   if (staged) dense.rank = 2;
-  const jit::LoopCode loop = jit::compile_loop(cache, dense);
+  const jit::LoopCode loop = jit::compile_loop(cache, dense, run_may_continue);
   if (loop.code == nullptr) return make_interpreted_loop(std::move(pattern));
   if (staged) return std::make_shared<StagedLoop>(pattern, loop);
   return std::make_shared<GeneratedLoop>(loop);

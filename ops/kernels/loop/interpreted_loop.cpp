@@ -7,6 +7,7 @@
 #include "ops/kernels/loop/copy.hpp"
 #include "ops/kernels/loop/planes.hpp"
 #include "ops/kernels/loop/primitives.hpp"
+#include "ops/kernels/run_context.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -31,6 +32,7 @@ class InterpretedLoop final : public FormulaLoop {
     for (int i = 0; i <= pattern_.result(); ++i) {
       if (term(i).primitive == Primitive::constant) constants_ |= jit::only(i);
       if (is_row_reduction(term(i).primitive)) reductions_ |= jit::only(i);
+      chunk_cycles_ += chunk_elements * (1 + instructions_of(term(i).primitive));
       offsets_.push_back(scratch_bytes_);
       scratch_bytes_ += chunk_elements * static_cast<int64_t>(size_of(term(i).dtype));
     }
@@ -44,8 +46,9 @@ class InterpretedLoop final : public FormulaLoop {
       const std::uint64_t bits = term(i).dtype == DType::boolean ? (term(i).bits & 0xff) != 0 : term(i).bits;
       fill(i, &bits, chunk_elements, scratch);
     }
+    Pace pace;
     for_each_plane(pattern_.rank, element_sizes_, data, sizes, strides,
-                   [&](const Plane& plane) { run_plane(plane, scratch); });
+                   [&](const Plane& plane) { run_plane(plane, scratch, pace); });
   }
 
   Dim scratch_bytes(Dim) const override { return scratch_bytes_; }
@@ -60,25 +63,29 @@ class InterpretedLoop final : public FormulaLoop {
     copy_box(scratch + offsets_[index], element, &axis, 1, size);
   }
 
-  void run_plane(const Plane& plane, std::byte* scratch) const {
+  void run_plane(const Plane& plane, std::byte* scratch, Pace& pace) const {
     const int64_t stored = pattern_.steps.back() == jit::Motion::none ? 1 : plane.columns;
     if (stored == 0) return;
     // Short rows share a chunk, unless each has reductions of its own.
     const int64_t row_step = reductions_ != 0 ? 1 : std::max<int64_t>(1, chunk_elements / stored);
     for (int64_t row = 0; row < plane.rows; row += row_step) {
-      for (TermSet rest = reductions_; rest != 0; rest &= rest - 1) reduce(std::countr_zero(rest), plane, row, scratch);
+      for (TermSet rest = reductions_; rest != 0; rest &= rest - 1) {
+        reduce(std::countr_zero(rest), plane, row, scratch, pace);
+      }
       for (int64_t column = 0; column < stored; column += chunk_elements) {
         const Chunk chunk{row, column, std::min(row_step, plane.rows - row),
                           std::min<int64_t>(chunk_elements, stored - column)};
+        if (!pace.spend(chunk_cycles_)) return;
         transfer(pattern_.output(), evaluate(pattern_.result(), plane, chunk, scratch), plane, chunk);
       }
     }
   }
 
-  void reduce(int index, const Plane& plane, int64_t row, std::byte* scratch) const {
+  void reduce(int index, const Plane& plane, int64_t row, std::byte* scratch, Pace& pace) const {
     RowReduction reduction(term(index).primitive, term(index).dtype);
     for (int64_t column = 0; column < plane.columns; column += chunk_elements) {
       const Chunk chunk{row, column, 1, std::min<int64_t>(chunk_elements, plane.columns - column)};
+      if (!pace.spend(chunk_cycles_)) break;
       reduction.add(evaluate(term(index).args[0], plane, chunk, scratch), chunk.count());
     }
     alignas(8) std::byte element[8];
@@ -129,6 +136,7 @@ class InterpretedLoop final : public FormulaLoop {
   std::vector<int64_t> offsets_;  ///< Of each term's buffer in the scratch.
   std::vector<TermSet> needs_;    ///< What to evaluate per chunk to get each term.
   int64_t scratch_bytes_ = 0;
+  int64_t chunk_cycles_ = 0;
   TermSet constants_ = 0;
   TermSet reductions_ = 0;
 };

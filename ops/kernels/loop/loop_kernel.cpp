@@ -3,11 +3,15 @@
 #include <algorithm>
 
 #include "ops/kernels/loop/planes.hpp"
+#include "ops/kernels/run_context.hpp"
 
 namespace shapevm::ops {
 namespace {
 
 using std::int64_t;
+
+/// The VM sizes its ranges for data in the cache. This many elements take a few milliseconds from any memory.
+constexpr int64_t elements_per_poll = 1 << 21;
 
 class LoopKernel final : public Kernel {
  public:
@@ -15,24 +19,33 @@ class LoopKernel final : public Kernel {
       : loop_(std::move(loop)),
         rank_(rank),
         whole_rows_(reduces_rows(formula)),
+        is_copy_(is_copy(formula)),
         element_sizes_(element_sizes(formula, operands)),
         formula_(formula) {}
 
   bool run(const KernelArgs& args) const noexcept override {
-    if (args.end - args.begin == args.slots[0]) [[likely]] {
+    const int64_t units = args.end - args.begin;
+    // A copy polls by itself, and needs its whole box to choose good tiles.
+    const int64_t unit_elements = is_copy_ ? 0 : whole_rows_ ? args.slots[rank_] : loop_unit_elements;
+    if (units > 1 && units * unit_elements > elements_per_poll) [[unlikely]] {
+      const int64_t step = std::max<int64_t>(elements_per_poll / unit_elements, 1);
+      for (int64_t first = args.begin; first < args.end && run_may_continue(); first += step) {
+        run_part(args, first, std::min(first + step, args.end));
+      }
+    } else if (units == args.slots[0]) [[likely]] {
       loop_->run(args.data, args.slots + 1, args.slots + 1 + rank_, args.scratch);
     } else {
-      run_part(args);
+      run_part(args, args.begin, args.end);
     }
     return true;
   }
 
-  std::string describe() const override { return is_copy(formula_) ? "copy" : to_string(formula_); }
+  std::string describe() const override { return is_copy_ ? "copy" : to_string(formula_); }
   std::vector<const jit::Code*> code() const override { return loop_->code(); }
 
  private:
   /// A range in row-major order is at most two boxes per axis.
-  [[gnu::noinline]] void run_part(const KernelArgs& args) const {
+  [[gnu::noinline]] void run_part(const KernelArgs& args, int64_t first, int64_t last) const {
     const int64_t* sizes = args.slots + 1;
     const int64_t* strides = sizes + rank_;
     const auto operands = static_cast<std::ptrdiff_t>(element_sizes_.size());
@@ -44,8 +57,8 @@ class LoopKernel final : public Kernel {
       total *= sizes[axis];
     }
     const int64_t unit = whole_rows_ ? 1 : loop_unit_elements;
-    const int64_t end = args.end == args.slots[0] ? total : args.end * unit;
-    for (int64_t position = args.begin * unit; position < end;) {
+    const int64_t end = last == args.slots[0] ? total : last * unit;
+    for (int64_t position = first * unit; position < end;) {
       void* data[max_loop_operands];
       int64_t box[max_loop_rank];
       std::copy_n(args.data, operands, data);
@@ -69,6 +82,7 @@ class LoopKernel final : public Kernel {
   std::shared_ptr<const FormulaLoop> loop_;
   int rank_;
   bool whole_rows_;
+  bool is_copy_;
   std::vector<int64_t> element_sizes_;
   Formula formula_;
 };

@@ -74,8 +74,9 @@ bool can_join_rows(const std::vector<Axis>& axes) {
 }
 
 std::int64_t flops_per_element(const Formula& formula) {
-  return std::count_if(formula.terms.begin(), formula.terms.end(),
-                       [](const Term& term) { return term.primitive >= Primitive::add && is_float(term.dtype); });
+  return std::count_if(formula.terms.begin(), formula.terms.end(), [](const Term& term) {
+    return has_trait(term.primitive, Trait::arithmetic) && is_float(term.dtype);
+  });
 }
 
 }  // namespace

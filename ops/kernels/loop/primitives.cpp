@@ -3,10 +3,10 @@
 
 #include <cmath>
 #include <cstring>
-#include <limits>
 
 #include "core/half.hpp"
 #include "jit/integer_range.hpp"
+#include "ops/kernels/index/combine.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -164,16 +164,6 @@ void compare(Primitive primitive, const T* a, const T* b, void* result, int coun
 }
 
 template <typename T>
-T smaller(T a, T b) {
-  return a < b || std::isnan(a) ? a : b;
-}
-
-template <typename T>
-T larger(T a, T b) {
-  return a > b || std::isnan(a) ? a : b;
-}
-
-template <typename T>
 T floored_mod(T a, T b) {
   const T rest = std::fmod(a, b);
   if (rest == 0) return std::copysign(T{0}, b);
@@ -234,8 +224,8 @@ void apply_real(Primitive primitive, const T* a, const T* b, T* out, int count) 
     case Primitive::mod: return each([](T x, T y) { return floored_mod(x, y); });
     case Primitive::remainder: return each([](T x, T y) { return std::fmod(x, y); });
     case Primitive::pow: return each([](T x, T y) { return std::pow(x, y); });
-    case Primitive::min: return each([](T x, T y) { return smaller(x, y); });
-    case Primitive::max: return each([](T x, T y) { return larger(x, y); });
+    case Primitive::min: return each([](T x, T y) { return combine<Primitive::min>(x, y); });
+    case Primitive::max: return each([](T x, T y) { return combine<Primitive::max>(x, y); });
     case Primitive::neg: return each([](T x, T) { return -x; });
     case Primitive::abs: return each([](T x, T) { return std::abs(x); });
     case Primitive::sign: return each([](T x, T) { return std::isnan(x) ? x : static_cast<T>((x > 0) - (x < 0)); });
@@ -340,19 +330,11 @@ void apply_primitive(Primitive primitive, DType operand, DType result, const voi
   }
 }
 
-RowReduction::RowReduction(Primitive primitive, DType dtype) : primitive_(primitive), dtype_(dtype) {
-  constexpr double infinity = std::numeric_limits<double>::infinity();
-  if (primitive == Primitive::row_product) {
-    real_ = 1;
-    integer_ = 1;
-  } else if (primitive == Primitive::row_min) {
-    real_ = infinity;
-    integer_ = jit::highest_integer(dtype);
-  } else if (primitive == Primitive::row_max) {
-    real_ = -infinity;
-    integer_ = jit::lowest_integer(dtype);
-  }
-}
+RowReduction::RowReduction(Primitive primitive, DType dtype)
+    : primitive_(primitive),
+      dtype_(dtype),
+      real_(std::bit_cast<double>(identity_bits(primitive, DType::float64))),
+      integer_(identity_bits(primitive, dtype)) {}
 
 void RowReduction::add(const void* elements, int count) {
   const auto fold = [count](auto total, const auto* values, auto function) {
@@ -366,8 +348,10 @@ void RowReduction::add(const void* elements, int count) {
     const double* values = as_doubles(dtype_, elements, room, count);
     if (primitive_ == Primitive::row_sum) real_ += fold(0.0, values, sum);
     if (primitive_ == Primitive::row_product) real_ = fold(real_, values, product);
-    if (primitive_ == Primitive::row_min) real_ = fold(real_, values, smaller<double>);
-    if (primitive_ == Primitive::row_max) real_ = fold(real_, values, larger<double>);
+    if (primitive_ == Primitive::row_min)
+      real_ = fold(real_, values, [](double x, double y) { return combine<Primitive::min>(x, y); });
+    if (primitive_ == Primitive::row_max)
+      real_ = fold(real_, values, [](double x, double y) { return combine<Primitive::max>(x, y); });
     return;
   }
   uint64_t room[chunk_elements];

@@ -24,8 +24,8 @@ class RowReduction {
  private:
   Primitive primitive_;
   DType dtype_;
-  double real_ = 0;
-  std::uint64_t integer_ = 0;
+  double real_;
+  std::uint64_t integer_;
 };
 
 }  // namespace shapevm::ops
