@@ -3,6 +3,7 @@
 
 #include "ops/family.hpp"
 #include "ops/kernels/index/columns.hpp"
+#include "ops/kernels/index/extremes.hpp"
 #include "ops/storage_order.hpp"
 
 namespace shapevm::ops {
@@ -67,32 +68,25 @@ Values define_reduce_mean(Builder& builder, const Call& call) {
   return {finish(builder, call, builder.map(Primitive::div, {sum, dim_scalar(builder, count, dtype)}), axes, x->dtype)};
 }
 
-/// The lowest or highest position that holds the extreme. If a NaN is there, the extreme is NaN and equals nothing.
-Value position_of_extreme(Builder& builder, const Call& call, Primitive primitive) {
-  const int rank = rank_of(call.args[0]);
-  const int axis = builder.axis(call.attrs["axis"].integer, rank);
-  const Dim size = call.args[0]->shape[axis];
-  builder.require(less(0, size), "axis {} has size {}, so it has no extreme", {axis, size}, axis);
-  const Value x = as_dtype(builder, call.args[0], kernel_dtype(call.args[0]->dtype));
-  Value is_extreme = builder.map(Primitive::equal, {x, reduce_axes(builder, primitive, x, {axis})});
-  if (is_float(x->dtype))
-    is_extreme = builder.map(Primitive::bit_or, {is_extreme, builder.map(Primitive::is_nan, {x})});
-
-  const bool last = call.attrs["select_last"].flag();
-  const Value positions = along_axis(builder, progression(builder, size), axis, rank);
-  const Value never = dim_scalar(builder, last ? 0 : size - 1);
-  const Value candidates = builder.map(Primitive::select, {is_extreme, positions, never});
-  const Value best = reduce_axes(builder, last ? Primitive::row_max : Primitive::row_min, candidates, {axis});
+Value position_of_extreme(Builder& builder, const Call& call, bool is_largest) {
+  const Value x = call.args[0];
+  const int axis = builder.axis(call.attrs["axis"].integer, rank_of(x));
+  builder.require(less(0, x->shape[axis]), "axis {} has size {}, so it has no extreme", {axis, x->shape[axis]}, axis);
+  Dims shape = x->shape;
+  shape[axis] = 1;
+  const Extreme which{axis, is_largest, call.attrs["select_last"].flag()};
+  const Value best =
+      run_kernel(builder, {builder.dense(x)}, {DType::int64, shape},
+                 [which](const KernelRequest& request) { return plan_extreme_position(request, which); });
   return finish(builder, call, best, {axis}, DType::int64);
 }
 
-Operator arg_extreme(const char* name, Primitive primitive) {
-  return {
-      name,
-      {{"x"}},
-      {integer_attribute("axis", -1), flag_attribute("keepdims"), flag_attribute("select_last")},
-      [primitive](Builder& builder, const Call& call) { return Values{position_of_extreme(builder, call, primitive)}; },
-      gives(DType::int64)};
+Operator arg_extreme(const char* name, bool is_largest) {
+  return {name,
+          {{"x"}},
+          {integer_attribute("axis", -1), flag_attribute("keepdims"), flag_attribute("select_last")},
+          [=](Builder& builder, const Call& call) { return Values{position_of_extreme(builder, call, is_largest)}; },
+          gives(DType::int64)};
 }
 
 Values define_cumsum(Builder& builder, const Call& call) {
@@ -160,8 +154,8 @@ void add_reduction_operators(std::vector<Operator>& table) {
   table.push_back(reduction("reduce_min", any_dtype, Primitive::row_min));
   table.push_back(reduction("reduce_max", any_dtype, Primitive::row_max));
   table.push_back(reduction("reduce_mean", numbers, define_reduce_mean));
-  table.push_back(arg_extreme("argmin", Primitive::row_min));
-  table.push_back(arg_extreme("argmax", Primitive::row_max));
+  table.push_back(arg_extreme("argmin", false));
+  table.push_back(arg_extreme("argmax", true));
   table.push_back({"cumsum",
                    {{"x", numbers}, index_operand("axis")},
                    {flag_attribute("exclusive"), flag_attribute("reverse")},

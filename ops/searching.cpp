@@ -2,6 +2,7 @@
 #include "ops/family.hpp"
 #include "ops/kernels/index/scans.hpp"
 #include "ops/kernels/index/sorting.hpp"
+#include "ops/kernels/index/suppression.hpp"
 
 namespace shapevm::ops {
 namespace {

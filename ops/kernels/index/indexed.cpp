@@ -4,9 +4,14 @@
 
 #include "ops/kernels/fixed.hpp"
 #include "ops/kernels/index/combine.hpp"
+#include "ops/kernels/run_context.hpp"
+#include "ops/kernels/slots.hpp"
 
 namespace shapevm::ops {
 namespace {
+
+/// What one indexed access may cost, since it can miss every cache.
+constexpr std::int64_t access_cycles = 40;
 
 struct Indices {
   const void* data;
@@ -67,15 +72,24 @@ std::int64_t copy_slices(std::byte* out, const std::byte* block, Indices indices
   return first;
 }
 
-/// A unit is one slice of the output. Slots: the indices per block of the data, the bytes of a slice, those of a
-/// block, and the sizes of the indexed axes.
+/// The sizes of the indexed axes follow.
+template <typename T>
+struct GatherSlots {
+  T indices_per_block, slice_bytes, block_bytes;
+};
+
+/// A unit is one slice of the output.
 bool gather_slices(const KernelArgs& args, const SliceLocator& locator) {
-  const auto [count, bytes, block_bytes] = first_slots<3>(args);
-  const std::int64_t* sizes = args.slots + 3;
+  const auto [count, bytes, block_bytes] = read_slots<GatherSlots>(args);
+  const std::int64_t* sizes = slots_after<GatherSlots>(args);
+  const std::int64_t slice_cycles = access_cycles * locator.indexing.depth + bytes / 2;
+  const std::int64_t most = std::max<std::int64_t>(Pace::cycles_per_poll / slice_cycles, 1);
   const auto copy = bytes == 4 ? copy_slices<4> : bytes == 8 ? copy_slices<8> : copy_slices<0>;
   std::int64_t block = args.begin == 0 ? 0 : args.begin / count;
-  for (std::int64_t unit = args.begin; unit < args.end; ++block) {
-    const std::int64_t end = std::min(args.end, (block + 1) * count);
+  Pace pace;
+  for (std::int64_t unit = args.begin; unit < args.end; block += unit == (block + 1) * count ? 1 : 0) {
+    const std::int64_t end = std::min({args.end, (block + 1) * count, unit + most});
+    if (!pace.spend((end - unit) * slice_cycles)) break;
     const std::int64_t skipped = locator.indexing.is_batched ? 0 : block * count;
     const std::byte* source = bytes_of(args, 0) + block * block_bytes;
     if (locator.indexing.depth == 1) {
@@ -91,20 +105,31 @@ bool gather_slices(const KernelArgs& args, const SliceLocator& locator) {
   return true;
 }
 
-/// One unit, since duplicates must meet in order. Slots: the number of indices, the elements of a slice, the bytes of
-/// a slice, those of the data, and the sizes of the indexed axes.
+/// The sizes of the indexed axes follow.
+template <typename T>
+struct ScatterSlots {
+  T count, slice_elements, element_bytes, data_bytes;
+};
+
+/// One unit, since duplicates must meet in order.
 bool scatter_slices(const KernelArgs& args, const SliceLocator& locator, RowCombiner combine_rows) {
-  const auto [count, elements, bytes, data_bytes] = first_slots<4>(args);
+  const auto slots = read_slots<ScatterSlots>(args);
+  const std::int64_t size = slots.element_bytes, bytes = slots.slice_elements * size;
   std::byte* out = bytes_of(args, 3);
-  copy_bytes(out, args.data[0], data_bytes);
-  for (std::int64_t i = 0; i < count; ++i) {
-    const std::int64_t slice = locator.locate(args, args.slots + 4, i);
+  copy_bytes(out, args.data[0], slots.data_bytes);
+  Pace pace;
+  for (std::int64_t i = 0; i < slots.count && pace.spend(access_cycles + bytes / 2); ++i) {
+    const std::int64_t slice = locator.locate(args, slots_after<ScatterSlots>(args), i);
     if (slice < 0) return false;
     std::byte* target = out + slice * bytes;
-    if (combine_rows != nullptr) {
-      combine_rows(target, target, bytes_of(args, 2) + i * bytes, elements);
-    } else {
-      copy_bytes(target, bytes_of(args, 2) + i * bytes, bytes);
+    const std::byte* update = bytes_of(args, 2) + i * bytes;
+    const auto join = [&](std::int64_t first, std::int64_t last) {
+      combine_rows(target + first * size, target + first * size, update + first * size, last - first);
+    };
+    if (combine_rows == nullptr) {
+      copy_bytes(target, update, bytes);
+    } else if (!pace.in_pieces(0, slots.slice_elements, 2, join)) {
+      break;
     }
   }
   return true;
@@ -185,6 +210,14 @@ RowVisitor visitor_for_size(DType dtype) {
                      : visit_row<Action<std::uint64_t>>;
 }
 
+/// An ElementAxis for each axis follows.
+template <typename T>
+struct WalkSlots {
+  T indexed_size, indexed_stride;
+  /// For a scatter, whose unit is a slab of the data: its bytes, its rows of indices, and the rows of all slabs.
+  T slab_bytes, slab_rows, rows;
+};
+
 /// Walks rows of the indices.
 struct ElementWalk {
   RowVisitor visit;
@@ -193,9 +226,11 @@ struct ElementWalk {
   std::int64_t size;  ///< Of an element.
   bool is_narrow;
 
-  /// The indexed axis's size and stride, then an ElementAxis for each axis.
-  static Dims slots(const Strided& table, const Strided& indices, const Strided& list, int indexed_axis) {
-    Dims slots{table.shape[indexed_axis], table.strides[indexed_axis]};
+  static Dims slots(const Strided& table, const Strided& indices, const Strided& list, int indexed_axis,
+                    WalkSlots<Dim> named = {}) {
+    named.indexed_size = table.shape[indexed_axis];
+    named.indexed_stride = table.strides[indexed_axis];
+    Dims slots = pack_slots(named);
     for (int i = 0; i < static_cast<int>(indices.shape.size()); ++i) {
       const Dim table_stride = i == indexed_axis ? 0 : table.strides[i];
       slots.insert(slots.end(), {indices.shape[i], table_stride, indices.strides[i], list.strides[i]});
@@ -203,15 +238,18 @@ struct ElementWalk {
     return slots;
   }
 
-  bool walk(const KernelArgs& args, const std::int64_t* slots, std::byte* table, std::byte* list,
-            std::int64_t first_row, std::int64_t last_row) const {
+  bool walk(const KernelArgs& args, std::byte* table, std::byte* list, std::int64_t first_row, std::int64_t last_row,
+            Pace& pace) const {
+    constexpr std::int64_t piece = 1 << 14;
+    const auto slots = read_slots<WalkSlots>(args);
+    const std::int64_t* axes = slots_after<WalkSlots>(args);
     const std::int64_t index_size = is_narrow ? 4 : 8;
     for (std::int64_t number = first_row; number < last_row; ++number) {
-      ElementRow row{table, {}, list, load_at<ElementAxis>(slots + 2, rank - 1), slots[0], slots[1]};
+      ElementRow row{table, {}, list, load_at<ElementAxis>(axes, rank - 1), slots.indexed_size, slots.indexed_stride};
       const std::byte* indices = bytes_of(args, 1);
       std::int64_t rest = number;
       for (int i = rank - 2; i >= 0; --i) {
-        const auto axis = load_at<ElementAxis>(slots + 2, i);
+        const auto axis = load_at<ElementAxis>(axes, i);
         const std::int64_t quotient = i == 0 ? 0 : rest / axis.size;
         const std::int64_t position = rest - quotient * axis.size;
         rest = quotient;
@@ -219,10 +257,16 @@ struct ElementWalk {
         row.list += position * axis.list * size;
         indices += position * axis.indices * index_size;
       }
-      row.indices = {indices, is_narrow};
-      if (const std::int64_t done = visit(row); done < row.axis.size) {
-        return report(args, row.indices[done * row.axis.indices], number * row.axis.size + done, row.indexed_size,
-                      indexed_axis);
+      for (std::int64_t first = 0, length = row.axis.size; first < length; first += piece) {
+        row.indices = {indices + first * row.axis.indices * index_size, is_narrow};
+        row.axis.size = std::min(piece, length - first);
+        if (const std::int64_t done = visit(row); done < row.axis.size) {
+          return report(args, row.indices[done * row.axis.indices], number * length + first + done, row.indexed_size,
+                        indexed_axis);
+        }
+        if (!pace.spend(row.axis.size * access_cycles)) return true;
+        row.table += row.axis.size * row.axis.table * size;
+        row.list += row.axis.size * row.axis.list * size;
       }
     }
     return true;
@@ -235,14 +279,15 @@ ElementWalk element_walk(const KernelRequest& request, int axis, RowVisitor visi
 }
 
 /// A unit is a slab of the data that no other unit's indices reach, so it is copied and updated while in cache.
-/// Slots: the bytes of a slab, the rows of indices per slab, their total, and those of the walk.
 bool scatter_elements(const KernelArgs& args, const ElementWalk& walk) {
-  const auto [slab_bytes, slab_rows, rows] = first_slots<3>(args);
+  const auto slots = read_slots<WalkSlots>(args);
+  const std::int64_t bytes = slots.slab_bytes;
   std::byte* out = bytes_of(args, 3);
-  for (std::int64_t slab = args.begin; slab < args.end; ++slab) {
-    copy_bytes(out + slab * slab_bytes, bytes_of(args, 0) + slab * slab_bytes, slab_bytes);
-    const std::int64_t first = slab * slab_rows;
-    if (!walk.walk(args, args.slots + 3, out, bytes_of(args, 2), first, std::min(first + slab_rows, rows)))
+  Pace pace;
+  for (std::int64_t slab = args.begin; slab < args.end && pace.spend(bytes / 2 + 10); ++slab) {
+    copy_bytes(out + slab * bytes, bytes_of(args, 0) + slab * bytes, bytes);
+    const std::int64_t first = slab * slots.slab_rows;
+    if (!walk.walk(args, out, bytes_of(args, 2), first, std::min(first + slots.slab_rows, slots.rows), pace))
       return false;
   }
   return true;
@@ -265,7 +310,7 @@ KernelPlan plan_gather_slices(const KernelRequest& request, SliceIndexing indexi
   // With nothing to copy, one pass over the indices still checks them.
   const Dim bytes = select(equal(axes.outer, 0), 0, axes.inner * element_bytes(data.dtype));
   const Dim blocks = indexing.is_batched ? axes.outer : select(equal(bytes, 0), 1, axes.outer);
-  Dims slots{count, bytes, axes.along * bytes};
+  Dims slots = pack_slots(GatherSlots<Dim>{count, bytes, axes.along * bytes});
   append_sizes(slots, data.shape, indexing);
   const SliceLocator locator{indexing, has_narrow_indices(request)};
   const auto run = [locator](const KernelArgs& args) { return gather_slices(args, locator); };
@@ -283,18 +328,19 @@ KernelPlan plan_scatter_slices(const KernelRequest& request, int depth, std::opt
   const Dim count = product(std::span(index_shape).first(index_shape.size() - 1));
   const Dim bytes = axes.inner * element_bytes(data.dtype);
   const SliceLocator locator{{0, depth}, has_narrow_indices(request)};
-  Dims slots{count, axes.inner, bytes, axes.along * bytes};
+  Dims slots = pack_slots(ScatterSlots<Dim>{count, axes.inner, element_bytes(data.dtype), axes.along * bytes});
   append_sizes(slots, data.shape, locator.indexing);
   const RowCombiner combine_rows = primitive ? row_combiner(*primitive, data.dtype, request.isa) : nullptr;
   const auto run = [=](const KernelArgs& args) { return scatter_slices(args, locator, combine_rows); };
-  return {fixed_kernel("scatter", run), slots, 1, product(data.shape)};
+  return {fixed_kernel("scatter", run), slots, 1, max(product(data.shape), count * max(axes.inner, 1))};
 }
 
 KernelPlan plan_gather_elements(const KernelRequest& request, int axis) {
   const ElementWalk walk = element_walk(request, axis, visitor_for_size<Read>(request.inputs[0].dtype));
   const Dims& shape = request.inputs[1].shape;
   const auto run = [walk](const KernelArgs& args) {
-    return walk.walk(args, args.slots, bytes_of(args, 0), bytes_of(args, 2), args.begin, args.end);
+    Pace pace;
+    return walk.walk(args, bytes_of(args, 0), bytes_of(args, 2), args.begin, args.end, pace);
   };
   return {.kernel = fixed_kernel("gather elements", run),
           .slots = ElementWalk::slots(request.inputs[0], request.inputs[1], request.outputs[0], axis),
@@ -314,10 +360,10 @@ KernelPlan plan_scatter_elements(const KernelRequest& request, int axis, std::op
   const int slab_axes = axis == 0 ? 0 : 1;
   const ThreeAxes slabs(data.shape, 0, slab_axes);
   const ThreeAxes rows(shape, slab_axes, walk.rank - 1);
-  Dims slots{unless_empty(data.shape, slabs.inner * walk.size), unless_empty(shape, rows.along),
-             rows.outer * rows.along};
-  const Dims walk_slots = ElementWalk::slots(data, request.inputs[1], request.inputs[2], axis);
-  slots.insert(slots.end(), walk_slots.begin(), walk_slots.end());
+  const Dims slots = ElementWalk::slots(data, request.inputs[1], request.inputs[2], axis,
+                                        {.slab_bytes = unless_empty(data.shape, slabs.inner * walk.size),
+                                         .slab_rows = unless_empty(shape, rows.along),
+                                         .rows = rows.outer * rows.along});
   // Any index into empty data is bad, and the first unit finds it.
   const Dim work = select(equal(product(data.shape), 0), 1, slabs.along);
   const auto run = [walk](const KernelArgs& args) { return scatter_elements(args, walk); };

@@ -4,6 +4,8 @@
 
 #include "core/limits.hpp"
 #include "ops/kernels/fixed.hpp"
+#include "ops/kernels/run_context.hpp"
+#include "ops/kernels/slots.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -20,9 +22,15 @@ bool holds_zero(const void* data, std::int64_t begin, std::int64_t end) {
   return found != 0;
 }
 
+template <typename T>
+struct ProgressionSlots {
+  T start, step;
+};
+
 bool run_progression(const KernelArgs& args) {
-  const auto start = static_cast<std::uint64_t>(args.slots[0]);
-  const auto step = static_cast<std::uint64_t>(args.slots[1]);
+  const auto slots = read_slots<ProgressionSlots>(args);
+  const auto start = static_cast<std::uint64_t>(slots.start);
+  const auto step = static_cast<std::uint64_t>(slots.step);
   void* out = args.data[0];
   for (std::int64_t i = args.begin, end = args.end; i < end; ++i) {
     store_at(out, i, start + static_cast<std::uint64_t>(i) * step);
@@ -30,25 +38,35 @@ bool run_progression(const KernelArgs& args) {
   return true;
 }
 
-/// Slots: the count, the rank, the number of elements, and the shape.
+/// The shape follows.
+template <typename T>
+struct NonzeroSlots {
+  T count, rank, total;
+};
+
 bool run_nonzero(const KernelArgs& args) {
-  const auto [count, rank, total] = first_slots<3>(args);
-  const std::int64_t* shape = args.slots + 3;
+  constexpr std::int64_t piece = 1 << 14;
+  const auto [count, rank, total] = read_slots<NonzeroSlots>(args);
+  const std::int64_t* shape = slots_after<NonzeroSlots>(args);
   const std::int64_t width = shape[rank - 1];
   const auto* mask = static_cast<const std::uint8_t*>(args.data[0]);
   auto* out = static_cast<std::int64_t*>(args.data[1]);
   std::int64_t* last_axis = out + (rank - 1) * count;
   std::int64_t index[limits::rank] = {};
   std::int64_t found = 0;
+  Pace pace;
   for (std::int64_t row = 0; row < total && found < count; row += width) {
-    const std::int64_t found_before = found;
-    // Writing every position and keeping only the true ones leaves no branch to mispredict.
-    for (std::int64_t i = 0; i < width && found < count; ++i) {
-      last_axis[found] = i;
-      found += mask[row + i] != 0 ? 1 : 0;
-    }
-    for (std::int64_t axis = 0; axis < rank - 1; ++axis) {
-      std::fill(out + axis * count + found_before, out + axis * count + found, index[axis]);
+    for (std::int64_t first = 0; first < width; first += piece) {
+      const std::int64_t last = std::min(first + piece, width), found_before = found;
+      // Writing every position and keeping only the true ones leaves no branch to mispredict.
+      for (std::int64_t i = first; i < last && found < count; ++i) {
+        last_axis[found] = i;
+        found += mask[row + i] != 0 ? 1 : 0;
+      }
+      for (std::int64_t axis = 0; axis < rank - 1; ++axis) {
+        std::fill(out + axis * count + found_before, out + axis * count + found, index[axis]);
+      }
+      if (!pace.spend((last - first + 4) * 4 * rank)) return true;
     }
     for (std::int64_t axis = rank - 2; axis >= 0 && ++index[axis] == shape[axis]; --axis) index[axis] = 0;
   }
@@ -74,14 +92,14 @@ KernelPlan plan_zero_check(const KernelRequest& request, Dim applies, ErrorCode 
 }
 
 KernelPlan plan_progression(const KernelRequest& request, Dim start, Dim step) {
-  return {fixed_kernel("range", run_progression), {start, step}, request.outputs[0].shape[0]};
+  return {fixed_kernel("range", run_progression), pack_slots(ProgressionSlots<Dim>{start, step}),
+          request.outputs[0].shape[0], 4};
 }
 
 KernelPlan plan_nonzero(const KernelRequest& request) {
   const Dims& shape = request.inputs[0].shape;
   const Dims& output = request.outputs[0].shape;
-  Dims slots{output[1], output[0], product(shape)};
-  slots.insert(slots.end(), shape.begin(), shape.end());
+  const Dims slots = pack_slots(NonzeroSlots<Dim>{output[1], output[0], product(shape)}, shape);
   return {fixed_kernel("nonzero", run_nonzero), slots, unless_empty(output, 1), product(shape)};
 }
 

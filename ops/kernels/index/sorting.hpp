@@ -14,12 +14,4 @@ KernelPlan plan_unique_count(const KernelRequest& request);
 /// The outputs are each distinct slice's first position, each slice's group, and each group's size.
 KernelPlan plan_unique(const KernelRequest& request, bool sorted);
 
-struct Suppression {
-  bool has_centered_boxes = false;
-  bool has_score_threshold = false;
-};
-
-/// The inputs are the five operands of non_max_suppression. A scalar output takes the count of the selected boxes.
-KernelPlan plan_suppression(const KernelRequest& request, Suppression how);
-
 }  // namespace shapevm::ops
