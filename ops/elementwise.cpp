@@ -121,6 +121,13 @@ Values define_mod(Builder& builder, const Call& call) {
   return {divide(builder, primitive, call.args[0], call.args[1])};
 }
 
+/// A constant condition leaves the other choice unused, so that nothing computes it.
+Values define_where(Builder& builder, const Call& call) {
+  const Value chosen = builder.map(Primitive::select, call.args);
+  const std::optional<double> condition = builder.known_scalar(call.args[0]);
+  return {condition ? builder.broadcast_to(call.args[*condition != 0 ? 1 : 2], chosen->shape) : chosen};
+}
+
 Values define_relu(Builder& builder, const Call& call) {
   return {builder.map(Primitive::max, {call.args[0], builder.scalar(0, call.args[0]->dtype)})};
 }
@@ -190,8 +197,8 @@ void add_elementwise_operators(std::vector<Operator>& table) {
   table.push_back(comparison("greater_equal", less_equal, Twist::swapped));
   table.push_back(mapping("shift_left", {{"x", integers}, {"count", integers}}, shift_left));
   table.push_back(mapping("shift_right", {{"x", integers}, {"count", integers}}, shift_right));
-  table.push_back(mapping("where", {{"cond", bools, OperandSpec::independent}, {"x"}, {"y"}}, select));
 
+  table.push_back({"where", {{"cond", bools, OperandSpec::independent}, {"x"}, {"y"}}, {}, define_where});
   table.push_back({"div", {{"a", numbers}, {"b", numbers}}, {}, define_div});
   table.push_back({"mod", {{"a", numbers}, {"b", numbers}}, {flag_attribute("fmod")}, define_mod});
   table.push_back({"pow", {{"x", numbers}, {"exponent", numbers, OperandSpec::independent}}, {}, define_pow});

@@ -16,6 +16,7 @@ void add_reduction_operators(std::vector<Operator>& table);
 void add_resize_operators(std::vector<Operator>& table);
 void add_searching_operators(std::vector<Operator>& table);
 void add_sequence_operators(std::vector<Operator>& table);
+void add_signal_operators(std::vector<Operator>& table);
 void add_view_operators(std::vector<Operator>& table);
 
 std::span<const Operator> builtin_operators() {
@@ -33,6 +34,7 @@ std::span<const Operator> builtin_operators() {
     add_resize_operators(*table);
     add_searching_operators(*table);
     add_sequence_operators(*table);
+    add_signal_operators(*table);
     add_view_operators(*table);
     std::sort(table->begin(), table->end(), [](const Operator& a, const Operator& b) { return a.name < b.name; });
     return table;
