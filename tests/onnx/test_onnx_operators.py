@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import pytest
-from onnx import TensorProto, defs, numpy_helper
 from onnx_models import by_reference, by_runtime, check_model, floats, ints, one_node, parse, reals, rng
 
 import shapevm
+from onnx import TensorProto, defs, numpy_helper
 from support import ROOT
 
 
@@ -337,7 +337,7 @@ def test_matmul_integer_takes_a_zero_point_per_row() -> None:
     [
         ("Tile", 13, [X, ints([2])], 1, {}, "one repeat count for each axis"),
         ("Split", 13, [floats(5)], 2, {}, "equal parts"),
-        ("Dropout", 13, [X, reals(0.5), np.array(True)], 1, {}, "training mode"),
+        ("Dropout", 13, [X, reals(1), np.array(True)], 1, {}, "ratio of Dropout"),
         ("LayerNormalization", 17, [X, floats(4)], 1, {"axis": 3}, "out of range"),
         ("GroupNormalization", 21, [X, floats(3), floats(3)], 1, {"num_groups": 2}, "do not divide"),
         ("Einsum", 12, [X], 1, {"equation": "ij"}, "rank 3, but 2 letters"),
@@ -367,7 +367,9 @@ def test_the_manual_lists_exactly_the_operators_that_import() -> None:
     with_subgraphs_or_sequences = {
         kind for kind in listed if re.search("^(If|Loop|Scan|Sequence.*|.*(From|To)Sequence)$", kind)
     }
-    assert {case.kind for case in CASES} == listed - with_subgraphs_or_sequences
+    signal_tests = (ROOT / "tests/onnx/test_onnx_signal.py").read_text()
+    with_signal_tests = {kind for kind in listed if f'"{kind}"' in signal_tests}
+    assert {case.kind for case in CASES} | with_signal_tests == listed - with_subgraphs_or_sequences
 
 
 def test_the_old_softmax_over_the_last_axis_fuses_like_the_new() -> None:

@@ -5,7 +5,9 @@ namespace shapevm::onnx {
 
 namespace microsoft {
 
-// Each file of this folder gives its converters.
+std::span<const Converter> attention_converters();
+std::span<const Converter> dense_converters();
+std::span<const Converter> normalization_converters();
 
 }  // namespace microsoft
 
@@ -52,6 +54,9 @@ constexpr Signature signatures[] = {
 
 Domain microsoft_domain() {
   Domain domain{"com.microsoft", 1, 1, signatures};
+  domain.families.push_back(microsoft::attention_converters());
+  domain.families.push_back(microsoft::dense_converters());
+  domain.families.push_back(microsoft::normalization_converters());
   return domain;
 }
 

@@ -1,11 +1,20 @@
-// The activation functions that are both ONNX operators and choices of the recurrent operators.
+// The activation functions that several operators share.
 #pragma once
+
+#include <numbers>
 
 #include "onnx/compose.hpp"
 
 namespace shapevm::onnx {
 
 inline Value elu(Value x, double alpha) { return where(less(x, 0), (emit("exp", {x}) - 1) * alpha, x); }
+
+inline Value gelu(Value x) { return (emit("erf", {x * (1 / std::numbers::sqrt2)}) + 1) * x * 0.5; }
+
+inline Value tanh_gelu(Value x) {
+  using std::numbers::sqrt2, std::numbers::inv_sqrtpi;
+  return (emit("tanh", {(x * x * 0.044715 + 1) * x * (sqrt2 * inv_sqrtpi)}) + 1) * x * 0.5;
+}
 
 inline Value hard_sigmoid(Value x, double alpha, double beta) { return clamp(x * alpha + beta, 0, 1); }
 

@@ -12,6 +12,7 @@ std::span<const Converter> layout_converters();
 std::span<const Converter> quantization_converters();
 std::span<const Converter> recurrent_converters();
 std::span<const Converter> reduction_converters();
+std::span<const Converter> signal_converters();
 
 namespace {
 
@@ -352,6 +353,7 @@ Domain standard_domain() {
   domain.families.push_back(quantization_converters());
   domain.families.push_back(recurrent_converters());
   domain.families.push_back(reduction_converters());
+  domain.families.push_back(signal_converters());
   return domain;
 }
 

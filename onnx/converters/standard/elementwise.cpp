@@ -1,6 +1,4 @@
 // Arithmetic, comparisons, casts and activations.
-#include <numbers>
-
 #include "onnx/converter.hpp"
 #include "onnx/converters/standard/activations.hpp"
 
@@ -71,8 +69,11 @@ Results erf(const Use& use) {
 Results dropout(const Use& use) {
   const Value x = use.input(0), ratio = use.optional_input(1), training = use.optional_input(2);
   if (training && !is_always(training, false)) {
-    const Value inference = emit("not", {training});
-    require(ratio ? emit("or", {inference, equal(ratio, 0)}) : inference, "Dropout in training mode is unsupported");
+    const Value chance = where(training, ratio ? cast(ratio, DType::float32) : use.code.scalar(0.5, DType::float32), 0);
+    require(both(emit("less_equal", {0, chance}), less(chance, 1)), "the ratio of Dropout must be from 0 to below 1");
+    const Value noise = emit("random_uniform", {shape_of(x)}, {{"seed", use.forward("seed")}});
+    const Value is_kept = emit("less_equal", {chance, noise});
+    return Values{where(is_kept, x / cast(1 - chance, x.dtype()), 0), is_kept};
   }
   if (!use.wants_output(1)) return x;
   return Values{x, emit("broadcast_like", {use.code.scalar(1, use.opset < 10 ? x.dtype() : DType::boolean), x})};
@@ -92,11 +93,7 @@ Value celu_formula(const Use& use, Value x) {
 }
 
 Value gelu_formula(const Use& use, Value x) {
-  using std::numbers::sqrt2, std::numbers::inv_sqrtpi;
-  const Value curve = use.choice("approximate", {"none", "tanh"}) == "tanh"
-                          ? emit("tanh", {(x * x * 0.044715 + 1) * x * (sqrt2 * inv_sqrtpi)})
-                          : emit("erf", {x * (1 / sqrt2)});
-  return (curve + 1) * x * 0.5;
+  return use.choice("approximate", {"none", "tanh"}) == "tanh" ? tanh_gelu(x) : gelu(x);
 }
 
 Value selu_formula(const Use& use, Value x) {

@@ -113,8 +113,9 @@ Results layer_normalization(const Use& use) {
 Results rms_normalization(const Use& use) {
   const Value x = widen(use.input(0)), scale = use.input(1);
   const Argument axes = normalized_axes(use);
-  const Value normalized = x * inverse_deviation(use, mean_over(x * x, axes));
-  return cast(normalized * cast(scale, x.dtype()), scale.dtype());
+  const Value inverse = inverse_deviation(use, mean_over(x * x, axes));
+  return Values{cast(x * inverse * cast(scale, x.dtype()), scale.dtype()),
+                use.wants_output(1) ? cast(inverse, use.dtype("stash_type", DType::float32)) : Value()};
 }
 
 /// `x * scale + bias`, where those have one value for each entry of axis 1.
@@ -197,6 +198,7 @@ constexpr Converter converters[] = {
     {"ReduceProd", plain_reduction, "reduce_prod"},
     {"ReduceSum", plain_reduction, "reduce_sum"},
     {"ReduceSumSquare", reduce_sum_square},
+    {"SimplifiedLayerNormalization", rms_normalization},
     {"Softmax", softmax, "softmax"},
 };
 
