@@ -3,6 +3,7 @@
 #include "bytecode/json.hpp"
 #include "core/files/npy.hpp"
 #include "core/files/safetensors.hpp"
+#include "core/files/weight_memory.hpp"
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
 #include "vm/float_mode.hpp"
@@ -15,9 +16,19 @@ const Tensor& to_save(const Tensor& tensor, const std::string& path) {
   return tensor;
 }
 
+/// What a host gets must outlive any change to the file.
+void own(std::span<const Tensor> tensors) {
+  track_weights(tensors);
+  own_weights(tensors);
+}
+
 }  // namespace
 
-Tensor load_npy(const std::string& path) { return npy::read(path); }
+Tensor load_npy(const std::string& path) {
+  Tensor tensor = npy::read(path);
+  own({&tensor, 1});
+  return tensor;
+}
 
 void save_npy(const std::string& path, const Tensor& tensor) {
   OutputFile file(path);
@@ -25,7 +36,14 @@ void save_npy(const std::string& path, const Tensor& tensor) {
   file.commit();
 }
 
-std::vector<NamedTensor> load_safetensors(const std::string& path) { return safetensors::read(path); }
+std::vector<NamedTensor> load_safetensors(const std::string& path) {
+  std::vector<NamedTensor> entries = safetensors::read(path);
+  std::vector<Tensor> tensors;
+  tensors.reserve(entries.size());
+  for (const NamedTensor& entry : entries) tensors.push_back(entry.value);
+  own(tensors);
+  return entries;
+}
 
 void save_safetensors(const std::string& path, std::span<const NamedTensor> tensors) {
   for (const NamedTensor& tensor : tensors) to_save(tensor.value, path);

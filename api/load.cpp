@@ -1,11 +1,13 @@
 // From a file or bytes, of any of the three kinds, to a compiled Program.
 #include <algorithm>
+#include <set>
 
 #include "api/bundle.hpp"
 #include "api/program_state.hpp"
 #include "bytecode/json.hpp"
 #include "compiler/verify/verify.hpp"
 #include "core/files/mapped_file.hpp"
+#include "core/files/weight_memory.hpp"
 #include "core/text.hpp"
 #include "onnx/import.hpp"
 #include "vm/float_mode.hpp"
@@ -75,35 +77,83 @@ bytecode::Program read(const Tensor& bytes, const std::string& path, std::string
   return program;
 }
 
-std::shared_ptr<const Program::State> build(bytecode::Program program, const LoadOptions& options) {
+std::vector<Tensor> weights_of(const bytecode::Program& program) {
+  std::vector<Tensor> weights;
+  weights.reserve(program.constants.size());
+  for (const bytecode::Constant& constant : program.constants) weights.push_back(constant.value);
+  return weights;
+}
+
+/// The resolved paths of `source`, unless that is empty, and of the files that hold the weights.
+std::vector<std::string> files_of(const std::string& source, std::span<const Tensor> weights) {
+  std::set<std::string> paths = {source};
+  for (const Tensor& weight : weights) paths.insert(file_behind(weight));
+  std::vector<std::string> files;
+  files.reserve(paths.size());
+  for (const std::string& path : paths) files.push_back(resolved_path(path));
+  return files;
+}
+
+/// `source` is the file that a save must not replace, if any.
+std::shared_ptr<const Program::State> build(bytecode::Program program, const std::string& source,
+                                            const LoadOptions& options) {
   report(options, "compiling", 0.25);
+  const std::vector<Tensor> weights = weights_of(program);
+  track_weights(weights);
   auto module = api::compile(std::move(program), options.state().for_compiler());
-  auto state = std::make_shared<const Program::State>(std::move(module), options, options.state().function);
+  own_weights(weights);
+  auto state = std::make_shared<const Program::State>(std::move(module), options, options.state().function,
+                                                      files_of(source, weights));
   report(options, "done", 1);
   return state;
+}
+
+/// The compiler keeps the constants that its regions read. These are the ones that the VM or the host reads directly.
+void keep_plain_constants(const vm::Executable& executable) {
+  for (const vm::Function& function : executable.functions) {
+    for (const vm::Instruction& instruction : function.code) {
+      for (const vm::Operand operand : instruction.args) {
+        if (operand.kind != vm::Operand::Kind::constant || vm::starts_region(instruction.opcode)) continue;
+        keep_weight(executable.constants[operand.index]);
+      }
+    }
+  }
 }
 
 }  // namespace
 
 std::shared_ptr<compiler::Module> api::compile(bytecode::Program program, compiler::Options options) {
   const vm::DefaultFloatMode mode;
-  return std::make_shared<compiler::Module>(std::move(program), std::move(options));
+  auto module = std::make_shared<compiler::Module>(std::move(program), std::move(options));
+  keep_plain_constants(module->executable());
+  return module;
+}
+
+void api::refuse_to_replace(std::span<const std::string> sources, const std::string& destination) {
+  const std::string resolved = resolved_path(destination);
+  if (resolved.empty() || std::ranges::count(sources, resolved) == 0) return;
+  throw Error(ErrorCode::invalid_argument,
+              cat({"cannot write ", quote(destination), ": the program was read from that file; choose another name"}));
 }
 
 Program Program::load(const std::string& path, const LoadOptions& options) {
-  return Program(build(read(map_file(path), path, path, options), options));
+  Tensor file = map_file(path);
+  // Only a JSON program loses nothing by being saved over its own file.
+  const bool is_rewritable = is_json({static_cast<const char*>(file.data()), file.bytes()});
+  bytecode::Program program = read(std::exchange(file, {}), path, path, options);
+  return Program(build(std::move(program), is_rewritable ? "" : path, options));
 }
 
 Program Program::from_memory(std::string_view bytes, const LoadOptions& options) {
-  const std::int64_t shape[] = {static_cast<std::int64_t>(bytes.size())};
   const std::optional<std::string>& directory = options.state().directory;
-  const std::string path = directory ? (directory->empty() ? "." : *directory) + "/model" : "";
-  return Program(build(read(Tensor::copy_of(DType::uint8, shape, bytes.data()), path, {}, options), options));
+  const std::string path = directory ? (directory->empty() ? "." : *directory) + "/" : "";
+  return Program(build(read(map_copy(bytes), path, {}, options), {}, options));
 }
 
 void convert(const std::string& source, const std::string& destination, const LoadOptions& options) {
   const vm::DefaultFloatMode mode;
   bytecode::Program program = read(map_file(source), source, source, options);
+  api::refuse_to_replace(files_of(source, weights_of(program)), destination);
   report(options, "verifying", 0.25);
   const vm::Executable executable = compiler::verify(std::move(program), options.state().operators);
   report(options, "writing", 0.5);

@@ -27,6 +27,12 @@ LoadOptions& LoadOptions::isa(Isa isa) {
   return *this;
 }
 
+LoadOptions& LoadOptions::precision(Precision precision) {
+  if (precision > Precision::bfloat16) throw Error(ErrorCode::invalid_argument, "there is no such precision");
+  state_->precision = precision;
+  return *this;
+}
+
 LoadOptions& LoadOptions::threads(int count) {
   constexpr int most = 1024;
   if (count < 0 || count > most) {
@@ -89,9 +95,11 @@ compiler::Options LoadOptions::State::for_compiler() const {
   options.optimize = optimize;
   options.keep_listings = keep_listings;
   options.perf_map = perf_map;
+  options.allows_bfloat16 = precision == Precision::bfloat16;
   options.entry = function;
   options.isa = isa.value_or(best);
   options.threads = threads > 0 ? threads : default_threads();
+  options.seed = seed;
   options.custom_operators = operators;
   return options;
 }

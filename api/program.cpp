@@ -3,6 +3,7 @@
 #include "api/bundle.hpp"
 #include "api/program_state.hpp"
 #include "bytecode/json.hpp"
+#include "core/files/weight_memory.hpp"
 #include "core/text.hpp"
 #include "vm/float_mode.hpp"
 
@@ -38,6 +39,7 @@ ValueInfo declared(const bytecode::Input& input, const bytecode::Program& progra
   if (input.shape) info.shape = dimensions_of(*input.shape);
   if (!input.default_constant.empty()) {
     info.default_value = std::ranges::find(program.constants, input.default_constant, &bytecode::Constant::name)->value;
+    keep_weight(info.default_value);
   }
   return info;
 }
@@ -67,8 +69,12 @@ std::string ValueInfo::type_text() const {
   return cat({type_prefix(kind), dtype, "[", shape ? printable(join(sizes)) : "...", "]"});
 }
 
-Program::State::State(std::shared_ptr<compiler::Module> compiled, const LoadOptions& given, std::string_view entry_name)
-    : module(std::move(compiled)), options(given), function(api::function_index(source(), entry_name)) {
+Program::State::State(std::shared_ptr<compiler::Module> compiled, const LoadOptions& given, std::string_view entry_name,
+                      std::vector<std::string> files)
+    : module(std::move(compiled)),
+      options(given),
+      function(api::function_index(source(), entry_name)),
+      source_files(std::move(files)) {
   // The callback may refer to things that last only as long as the load.
   options.on_progress({}).function(entry().name);
   for (const bytecode::Input& input : entry().inputs) inputs.push_back(declared(input, source()));
@@ -110,7 +116,7 @@ const Tensor& Program::State::checked_input(std::size_t index, const Tensor& giv
 }
 
 Program Program::with_function(std::string_view name) const {
-  return Program(std::make_shared<const State>(state_->module, state_->options, name));
+  return Program(std::make_shared<const State>(state_->module, state_->options, name, state_->source_files));
 }
 
 std::size_t Program::output_index(std::string_view name) const {
@@ -143,6 +149,7 @@ std::size_t Program::compilations() const { return state_->module->compilations(
 
 void Program::save(const std::string& path) const {
   const vm::DefaultFloatMode mode;
+  api::refuse_to_replace(state_->source_files, path);
   bytecode::write_program(state_->source(), path);
 }
 

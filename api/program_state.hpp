@@ -17,6 +17,7 @@ namespace shapevm {
 struct LoadOptions::State {
   bool optimize = true;
   std::optional<Isa> isa;
+  Precision precision = Precision::float32;
   int threads = 0;
   std::string function = "main";
   std::vector<std::shared_ptr<const ops::Operator>> operators;
@@ -32,7 +33,8 @@ struct LoadOptions::State {
 };
 
 struct Program::State {
-  State(std::shared_ptr<compiler::Module> compiled, const LoadOptions& given, std::string_view entry_name);
+  State(std::shared_ptr<compiler::Module> compiled, const LoadOptions& given, std::string_view entry_name,
+        std::vector<std::string> files);
 
   const bytecode::Program& source() const { return module->executable().source; }
   const bytecode::Function& entry() const { return source().functions[function]; }
@@ -47,6 +49,7 @@ struct Program::State {
   LoadOptions options;
   std::uint32_t function = 0;
   std::vector<ValueInfo> inputs;
+  std::vector<std::string> source_files;  ///< Resolved paths that `save` must not replace.
   /// Inferred when first asked for.
   mutable std::mutex outputs_mutex;
   mutable std::optional<std::vector<ValueInfo>> outputs;
@@ -59,6 +62,9 @@ std::uint32_t function_index(const bytecode::Program& program, std::string_view 
 
 /// Compiles under the default floating-point mode, since constants are folded.
 std::shared_ptr<compiler::Module> compile(bytecode::Program program, compiler::Options options);
+
+/// Throws ErrorCode::invalid_argument if `destination` is one of the resolved paths `sources`.
+void refuse_to_replace(std::span<const std::string> sources, const std::string& destination);
 
 /// The operator that a host has described. Throws ErrorCode::invalid_argument.
 std::shared_ptr<const ops::Operator> make_operator(const CustomOperator& custom);

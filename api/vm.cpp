@@ -32,7 +32,9 @@ struct VM::State {
       : program(std::move(loaded)),
         entry(program.state()),
         output_count(entry.entry().outputs.size()),
-        machine(entry.module->executable(), *entry.module, program.threads()) {}
+        machine(entry.module->executable(), *entry.module, program.threads()) {
+    machine.set_seed(entry.module->options().seed);
+  }
 
   void require_idle() const {
     if (running) misuse("the VM is in the middle of a run");

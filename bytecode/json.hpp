@@ -24,7 +24,7 @@ Instruction parse_instruction(std::string_view text);
 
 /// The whole program, with every constant inline. Only a NaN's sign and payload are lost.
 std::string to_json(const Program& program);
-/// Keeps every bit. Large constants go to a file beside `path`, with ".safetensors" in place of ".json".
+/// Keeps every bit. Large constants go to a file beside `path`, which `weights_path_for` names.
 void write_program(const Program& program, const std::string& path);
 
 }  // namespace shapevm::bytecode

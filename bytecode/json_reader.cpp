@@ -221,13 +221,38 @@ Input read_input(Value object) {
   return input;
 }
 
+std::vector<DeclaredShape> read_declared_shapes(Value object, const std::vector<std::string>& outputs) {
+  const std::set<std::string_view> known(outputs.begin(), outputs.end());
+  std::vector<DeclaredShape> shapes;
+  for (const Value member : object.members()) {
+    if (is_comment(member)) continue;
+    if (!known.contains(member.key())) member.fail(cat({quote(member.key()), " is not an output"}));
+    DeclaredShape& declared = shapes.emplace_back(DeclaredShape{std::string(member.key())});
+    for (const Value dimension : member.elements()) declared.shape.push_back(read_dimension(dimension));
+    check_rank(member, declared.shape.size());
+  }
+  return shapes;
+}
+
+/// Here "comment" is a key like any other.
+Metadata read_metadata(Value root, std::string_view key) {
+  Metadata metadata;
+  if (const std::optional<Value> object = find(root, key)) {
+    for (const Value member : object->members()) metadata.emplace_back(member.key(), member.string());
+  }
+  return metadata;
+}
+
 Function read_function(Value object, std::size_t& instruction_count) {
   Function function{std::string(object.key())};
-  function.comment = check_keys(object, {"inputs", "outputs", "requires", "code"});
+  function.comment = check_keys(object, {"inputs", "outputs", "declared_shapes", "requires", "code"});
   if (const std::optional<Value> inputs = find(object, "inputs")) {
     for (const Value input : inputs->elements()) function.inputs.push_back(read_input(input));
   }
   function.outputs = read_names(require(object, "outputs"));
+  if (const std::optional<Value> shapes = find(object, "declared_shapes")) {
+    function.declared_shapes = read_declared_shapes(*shapes, function.outputs);
+  }
   if (const std::optional<Value> requirements = find(object, "requires")) {
     for (const Value text : requirements->elements()) function.requirements.emplace_back(text.string());
   }
@@ -301,7 +326,10 @@ Program parse_program(std::string_view text, std::string_view source, const Weig
   const Value root = document.root();
   check_version(root);
   Program program;
-  program.comment = check_keys(root, {"shapevm", "constants", "weights", "functions", "$schema"});
+  program.comment = check_keys(
+      root, {"shapevm", "constants", "weights", "weights_digest", "functions", "metadata", "provenance", "$schema"});
+  program.metadata = read_metadata(root, "metadata");
+  program.provenance = read_metadata(root, "provenance");
   if (const std::optional<Value> constants = find(root, "constants")) {
     for (const Value member : constants->members()) {
       if (!is_comment(member)) program.constants.push_back({std::string(member.key()), read_constant(member)});

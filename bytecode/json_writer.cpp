@@ -4,6 +4,7 @@
 #include "bytecode/json.hpp"
 #include "bytecode/number.hpp"
 #include "bytecode/syntax.hpp"
+#include "bytecode/weights_file.hpp"
 #include "core/files/safetensors.hpp"
 #include "core/json.hpp"
 #include "core/text.hpp"
@@ -88,6 +89,22 @@ std::string input_json(const Input& input) {
   return object(parts);
 }
 
+std::string declared_shapes_json(const std::vector<DeclaredShape>& declared) {
+  Parts shapes;
+  for (const auto& [output, shape] : declared) {
+    Parts dimensions;
+    for (const Dimension& dimension : shape) dimensions.push_back(dimension_json(dimension));
+    shapes.push_back(member(output, list(dimensions)));
+  }
+  return block("{}", shapes, 3);
+}
+
+void add_metadata(Parts& parts, std::string_view key, const Metadata& metadata) {
+  Parts entries;
+  for (const auto& [name, text] : metadata) entries.push_back(member(name, quoted(text)));
+  if (!entries.empty()) parts.push_back(member(key, block("{}", entries, 1)));
+}
+
 std::string function_json(const Function& function) {
   Parts parts;
   add_text(parts, "comment", function.comment);
@@ -96,6 +113,9 @@ std::string function_json(const Function& function) {
   parts.push_back(member("inputs", block("[]", inputs, 3)));
   if (!function.requirements.empty()) parts.push_back(member("requires", name_list(function.requirements)));
   parts.push_back(member("outputs", name_list(function.outputs)));
+  if (!function.declared_shapes.empty()) {
+    parts.push_back(member("declared_shapes", declared_shapes_json(function.declared_shapes)));
+  }
   Parts code;
   for (const Instruction& instruction : function.code) code.push_back(instruction_json(instruction));
   parts.push_back(member("code", block("[]", code, 3)));
@@ -113,10 +133,14 @@ std::string constant_json(const Constant& constant) {
                                        member("shape", cat({value.shape()})), member("data", data + "]")}));
 }
 
-std::string program_json(const Program& program, const Parts& constants, const std::string& weights) {
+std::string program_json(const Program& program, const Parts& constants, const std::string& weights = {},
+                         const std::string& digest = {}) {
   Parts parts = {member("shapevm", std::to_string(format_version))};
   add_text(parts, "comment", program.comment);
+  add_metadata(parts, "metadata", program.metadata);
+  add_metadata(parts, "provenance", program.provenance);
   add_text(parts, "weights", weights);
+  add_text(parts, "weights_digest", digest);
   if (!constants.empty()) parts.push_back(member("constants", block("{}", constants, 1)));
   Parts functions;
   for (const Function& function : program.functions)
@@ -147,7 +171,7 @@ bool belongs_inline(const Constant& constant) {
 std::string to_json(const Program& program) {
   Parts constants;
   for (const Constant& constant : program.constants) constants.push_back(constant_json(constant));
-  return program_json(program, constants, {});
+  return program_json(program, constants);
 }
 
 void write_program(const Program& program, const std::string& path) {
@@ -162,10 +186,10 @@ void write_program(const Program& program, const std::string& path) {
   }
   OutputFile file(path);
   if (weights.empty()) {
-    file.write(program_json(program, constants, {}));
+    file.write(program_json(program, constants));
   } else {
-    const std::string weights_path = path.substr(0, path.size() - (path.ends_with(".json") ? 5 : 0)) + ".safetensors";
-    file.write(program_json(program, constants, weights_path.substr(weights_path.rfind('/') + 1)));
+    const std::string weights_path = weights_path_for(path);
+    file.write(program_json(program, constants, weights_path.substr(weights_path.rfind('/') + 1), digest_of(weights)));
     file.close();
     OutputFile weights_file(weights_path);
     safetensors::write(weights_file, weights);

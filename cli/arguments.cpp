@@ -60,6 +60,9 @@ void add_program(CLI::App& app, Arguments& arguments, bool required = true) {
   add_value(app, "--isa", "portable|avx2|avx512", "The instruction set (default: the CPU's best)",
             "portable, avx2 or avx512",
             [&](const std::string& text) { return isa_named(arguments.isa = text).has_value(); });
+  add_value(app, "--precision", "float32|bf16", "With bf16, products may round their factors to bfloat16",
+            "float32 or bf16",
+            [&](const std::string& text) { return (arguments.allows_bfloat16 = text == "bf16") || text == "float32"; });
   app.add_option("--function", arguments.function, "The entry function (default: main)")->type_name("NAME");
 }
 
@@ -132,7 +135,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   import.add_option("MODEL", arguments.program, "An ONNX model")->type_name("")->required();
   import.add_option("-o", arguments.destination, "The program to write")->type_name("PROGRAM.json")->required();
   // It takes the flags that all commands share, so that a script can pass one set to each.
-  for (const char* name : {"-O", "--threads", "--isa", "--function"}) import.add_option(name)->group("");
+  for (const char* name : {"-O", "--threads", "--isa", "--precision", "--function"}) import.add_option(name)->group("");
 }
 
 std::string complaint(CLI::App& app, const CLI::ParseError& error, std::string_view first_word) {
@@ -155,7 +158,7 @@ std::variant<Arguments, ExitStatus> parse_arguments(int count, const char* const
   add_commands(app, arguments);
   // Given twice, these take their last value, so that a wrapper script's defaults can be overridden.
   for (CLI::App* command : app.get_subcommands(nullptr)) {
-    for (const char* name : {"-O", "--threads", "--isa"}) command->get_option(name)->take_last();
+    for (const char* name : {"-O", "--threads", "--isa", "--precision"}) command->get_option(name)->take_last();
   }
   if (count < 2) {
     std::fputs(app.help().c_str(), stderr);

@@ -19,6 +19,7 @@ struct Arguments {
   int optimization = 1;
   int threads = 0;
   std::string isa;
+  bool allows_bfloat16 = false;
   std::string function = "main";
   bool perf_map = false;
 

@@ -43,6 +43,7 @@ LoadOptions load_options(const Arguments& arguments) {
   LoadOptions options;
   options.optimize(arguments.optimization > 0).threads(arguments.threads);
   options.function(arguments.function).perf_map(arguments.perf_map);
+  if (arguments.allows_bfloat16) options.precision(Precision::bfloat16);
   if (const auto isa = isa_named(arguments.isa)) options.isa(*isa);
   for (const std::string& name : arguments.extra_outputs) options.add_output(name);
   return options;

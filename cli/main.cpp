@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "cli/commands.hpp"
+#include "core/files/output_file.hpp"
 
 namespace shapevm::cli {
 namespace {
@@ -40,6 +41,7 @@ ExitStatus dispatch(const Arguments& arguments) {
 
 int main(int count, char** words) {
   using namespace shapevm::cli;
+  shapevm::remove_temporaries_on_signals();
   try {
     const auto parsed = parse_arguments(count, words);
     if (const auto* status = std::get_if<ExitStatus>(&parsed)) return *status;

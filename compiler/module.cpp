@@ -74,7 +74,9 @@ struct Module::State {
   }
 
   std::unique_ptr<vm::Region> lower(Trace& trace) {
-    return compiler::lower(trace, {code, store, shared_constants, options.threads}, options.keep_listings).region;
+    return compiler::lower(trace, {code, store, shared_constants, options.threads, options.allows_bfloat16},
+                           options.keep_listings)
+        .region;
   }
 
   /// The region at `site` for the usual broadcast pattern, or null if it must wait for a run.

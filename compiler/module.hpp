@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,10 +21,12 @@ struct Options {
   bool keep_registers = false;
   bool keep_listings = false;
   bool perf_map = false;
+  bool allows_bfloat16 = false;  ///< Products may round their factors.
   /// The function that is compiled at load. Others are compiled on first use.
   std::string entry = "main";
   Isa isa = Isa::portable;
   int threads = 1;
+  std::optional<std::uint64_t> seed;  ///< For the machines that run it.
   std::vector<std::shared_ptr<const ops::Operator>> custom_operators;
 };
 

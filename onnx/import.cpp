@@ -4,34 +4,14 @@
 #include <set>
 
 #include "core/text.hpp"
+#include "onnx/description.hpp"
 #include "onnx/scope.hpp"
 #include "shapevm/error.hpp"
 
 namespace shapevm::onnx {
 namespace {
 
-/// ONNX lets any text name a dimension, such as "past + seq". Each distinct text gets an identifier of its own.
-class Symbols {
- public:
-  const std::string& of(std::string_view text) {
-    std::string& symbol = symbols_[text];
-    if (!symbol.empty()) return symbol;
-    for (const char c : text) {
-      const bool is_digit = c >= '0' && c <= '9';
-      const bool is_word = is_digit || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c & 0x80) != 0;
-      if ((is_digit && symbol.empty()) || (!is_word && !symbol.ends_with('_'))) symbol += '_';
-      if (is_word) symbol += c;
-    }
-    while (!taken_.insert(symbol).second) symbol += cat({"_", taken_.size()});
-    return symbol;
-  }
-
- private:
-  std::map<std::string_view, std::string> symbols_;
-  std::set<std::string> taken_;
-};
-
-bytecode::Input declare_input(const Declaration& declaration, Symbols& symbols) {
+bytecode::Input declare_input(const Declaration& declaration) {
   const std::optional<DType> dtype = dtype_of(declaration.element_type);
   if (declaration.name.empty()) refuse("an input of the model has no name");
   if (!dtype) refuse(cat({"input ", quote(declaration.name), " has no dtype"}));
@@ -44,7 +24,7 @@ bytecode::Input declare_input(const Declaration& declaration, Symbols& symbols) 
     if (declared.size >= 0) {
       dimension.size = declared.size;
     } else if (!declared.name.empty() && declared.name != "?") {
-      dimension.symbol = symbols.of(declared.name);
+      dimension.symbol = declared.name;
       dimension.is_hint = true;
     }
   }
@@ -54,14 +34,13 @@ bytecode::Input declare_input(const Declaration& declaration, Symbols& symbols) 
 void define_inputs(const Model& model, Body& code, Scope& scope) {
   std::map<std::string_view, const StoredTensor*> initializers;
   for (const StoredTensor& stored : model.graph.initializers) initializers.emplace(stored.name, &stored);
-  Symbols symbols;
   for (const Declaration& declaration : model.graph.inputs) {
     Value fallback;
     if (const auto found = initializers.find(declaration.name); found != initializers.end()) {
       if (model.ir_version < 4) continue;  // Until then, every weight had to be listed as an input.
       fallback = code.add_constant(scope.load(*found->second));
     }
-    const Value input = code.add_input(declare_input(declaration, symbols), fallback);
+    const Value input = code.add_input(declare_input(declaration), fallback);
     scope.define(declaration.name, input.type().is_tensor() ? input : held_wide(input));
   }
 }
@@ -82,7 +61,9 @@ bytecode::Program translate(const Tensor& bytes, const std::string& path, Custom
   for (const Declaration& output : model.graph.outputs) {
     if (outputs.insert(output.name).second) translation.code.add_output(rounded(scope.find(output.name)), output.name);
   }
-  return std::move(translation.code).finish();
+  bytecode::Program program = std::move(translation.code).finish();
+  add_description(model, program);
+  return program;
 }
 
 }  // namespace

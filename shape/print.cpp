@@ -27,6 +27,8 @@ Binding binding_of(const DimNode& node) {
     case DimKind::trunc_div:
     case DimKind::floor_mod:
       return multiplication;
+    case DimKind::symbol:  // ONNX lets any text name a size, such as "past + seq".
+      return node.pool->symbol_names[node.constant].find_first_of(" +-*") != std::string::npos ? addition : primary;
     default:
       return is_comparison(node.kind) ? comparison : primary;
   }

@@ -10,6 +10,7 @@
 #include "shapevm/error.hpp"
 #include "shapevm/program.hpp"
 #include "shapevm/shapevm.h"
+#include "shapevm/vm.hpp"
 
 /// Without a value it is the one error that needs no memory.
 struct shapevm_error {
@@ -27,6 +28,15 @@ struct shapevm_options {
 struct shapevm_program {
   shapevm::Program value;
   std::span<const shapevm::ValueInfo> outputs;  ///< Inferred at load, so that asking cannot fail.
+};
+
+/// The vectors hold the arguments of one call, so that a run allocates nothing.
+struct shapevm_vm {
+  shapevm::VM value;
+  std::vector<shapevm::Tensor> inputs;
+  std::vector<shapevm::Tensor> outputs;
+  std::vector<shapevm::OutputBuffer> buffers;
+  bool running = false;
 };
 
 namespace shapevm::api {
@@ -58,6 +68,9 @@ std::span<T> array_of(T* first, std::size_t count, const char* name) {
 }
 
 DType checked_dtype(shapevm_dtype dtype);
+
+/// A copy with a zero byte after it, for shapevm_text_free.
+char* new_text(std::string_view text);
 
 // A shapevm_tensor is an Object, so that handing one over allocates nothing.
 

@@ -33,6 +33,21 @@ const T* find_attribute(const shapevm_call* call, const char* name) noexcept {
   return value;
 }
 
+template <typename T>
+void add_list(shapevm_operator* custom, const char* name, std::size_t count, const T* fallback) {
+  const std::span<const T> values = array_of(fallback, count, "fallback");
+  value_of(custom).attribute(required(name, "name"), std::vector<T>(values.begin(), values.end()));
+}
+
+template <typename T>
+int get_list(const shapevm_call* call, const char* name, std::size_t* count, const T** values) {
+  const auto* found = find_attribute<std::vector<T>>(call, name);
+  if (found == nullptr) return 0;
+  *count = found->size();
+  *values = found->data();
+  return 1;
+}
+
 }  // namespace
 
 shapevm_status shapevm_operator_create(const char* name, shapevm_kernel kernel, void* context,
@@ -87,6 +102,21 @@ shapevm_status shapevm_operator_add_text(shapevm_operator* custom, const char* n
       error, [&] { value_of(custom).attribute(required(name, "name"), std::string(required(fallback, "fallback"))); });
 }
 
+shapevm_status shapevm_operator_add_bool(shapevm_operator* custom, const char* name, int fallback,
+                                         shapevm_error** error) {
+  return guarded(error, [&] { value_of(custom).attribute(required(name, "name"), fallback != 0); });
+}
+
+shapevm_status shapevm_operator_add_integers(shapevm_operator* custom, const char* name, size_t count,
+                                             const int64_t* fallback, shapevm_error** error) {
+  return guarded(error, [&] { add_list(custom, name, count, fallback); });
+}
+
+shapevm_status shapevm_operator_add_reals(shapevm_operator* custom, const char* name, size_t count,
+                                          const double* fallback, shapevm_error** error) {
+  return guarded(error, [&] { add_list(custom, name, count, fallback); });
+}
+
 int shapevm_call_input(const shapevm_call* call, size_t index, shapevm_kernel_operand* operand) {
   return get_operand(call->context.inputs(), index, operand);
 }
@@ -111,4 +141,18 @@ int shapevm_call_text(const shapevm_call* call, const char* name, const char** v
   const auto* found = find_attribute<std::string>(call, name);
   if (found != nullptr) *value = found->c_str();
   return found != nullptr ? 1 : 0;
+}
+
+int shapevm_call_bool(const shapevm_call* call, const char* name, int* value) {
+  const auto* found = find_attribute<bool>(call, name);
+  if (found != nullptr) *value = *found ? 1 : 0;
+  return found != nullptr ? 1 : 0;
+}
+
+int shapevm_call_integers(const shapevm_call* call, const char* name, size_t* count, const int64_t** values) {
+  return get_list(call, name, count, values);
+}
+
+int shapevm_call_reals(const shapevm_call* call, const char* name, size_t* count, const double** values) {
+  return get_list(call, name, count, values);
 }

@@ -21,6 +21,12 @@ const Dimension* dimension_of(const shapevm_value_info* value, std::size_t axis)
   return shape && axis < shape->size() ? &(*shape)[axis] : nullptr;
 }
 
+/// What does not fit the enumeration's byte must not wrap into a valid number.
+template <typename Enumeration>
+Enumeration enumerator(int number) {
+  return static_cast<Enumeration>(number >= 0 && number < UINT8_MAX ? number : UINT8_MAX);
+}
+
 shapevm_program* wrap(const Program& program) { return new shapevm_program{program, program.outputs()}; }
 
 }  // namespace
@@ -42,9 +48,12 @@ shapevm_status shapevm_options_set_optimize(shapevm_options* options, int on, sh
 }
 
 shapevm_status shapevm_options_set_isa(shapevm_options* options, shapevm_isa isa, shapevm_error** error) {
-  // What does not fit the enumeration's byte must not wrap into a valid number.
-  return guarded(error,
-                 [&] { value_of(options).isa(static_cast<Isa>(isa >= 0 && isa < UINT8_MAX ? isa : UINT8_MAX)); });
+  return guarded(error, [&] { value_of(options).isa(enumerator<Isa>(isa)); });
+}
+
+shapevm_status shapevm_options_set_precision(shapevm_options* options, shapevm_precision precision,
+                                             shapevm_error** error) {
+  return guarded(error, [&] { value_of(options).precision(enumerator<Precision>(precision)); });
 }
 
 shapevm_status shapevm_options_set_threads(shapevm_options* options, int count, shapevm_error** error) {
@@ -61,6 +70,14 @@ shapevm_status shapevm_options_set_directory(shapevm_options* options, const cha
 
 shapevm_status shapevm_options_set_perf_map(shapevm_options* options, int on, shapevm_error** error) {
   return guarded(error, [&] { value_of(options).perf_map(on != 0); });
+}
+
+shapevm_status shapevm_options_set_keep_listings(shapevm_options* options, int on, shapevm_error** error) {
+  return guarded(error, [&] { value_of(options).keep_listings(on != 0); });
+}
+
+shapevm_status shapevm_options_set_seed(shapevm_options* options, uint64_t seed, shapevm_error** error) {
+  return guarded(error, [&] { value_of(options).seed(seed); });
 }
 
 shapevm_status shapevm_options_add_output(shapevm_options* options, const char* name, shapevm_error** error) {
@@ -89,6 +106,14 @@ shapevm_status shapevm_program_from_memory(const void* bytes, size_t size, const
   });
 }
 
+shapevm_status shapevm_program_with_function(const shapevm_program* program, const char* name, shapevm_program** other,
+                                             shapevm_error** error) {
+  return guarded(error, [&] {
+    required(other, "other");
+    *other = wrap(required(program, "program")->value.with_function(required(name, "name")));
+  });
+}
+
 void shapevm_program_free(shapevm_program* program) { delete program; }
 
 size_t shapevm_program_input_count(const shapevm_program* program) { return program->value.inputs().size(); }
@@ -106,6 +131,13 @@ shapevm_status shapevm_program_input_index(const shapevm_program* program, const
                                            shapevm_error** error) {
   return guarded(error, [&] {
     *required(index, "index") = required(program, "program")->value.input_index(required(name, "name"));
+  });
+}
+
+shapevm_status shapevm_program_output_index(const shapevm_program* program, const char* name, size_t* index,
+                                            shapevm_error** error) {
+  return guarded(error, [&] {
+    *required(index, "index") = required(program, "program")->value.output_index(required(name, "name"));
   });
 }
 

@@ -1,18 +1,8 @@
 #include "api/c/handles.hpp"
 #include "core/text.hpp"
-#include "shapevm/vm.hpp"
 
 using namespace shapevm;
 using namespace shapevm::api;
-
-/// The vectors hold the arguments of one call, so that a run allocates nothing.
-struct shapevm_vm {
-  VM value;
-  std::vector<Tensor> inputs;
-  std::vector<Tensor> outputs;
-  std::vector<OutputBuffer> buffers;
-  bool running = false;
-};
 
 namespace {
 
@@ -78,6 +68,24 @@ shapevm_status shapevm_vm_run_into(shapevm_vm* vm, size_t input_count, shapevm_t
   return guarded(error, [&] {
     run(*required(vm, "vm"), array_of(inputs, input_count, "inputs"), buffers,
         array_of(outputs, output_count, "outputs"));
+  });
+}
+
+shapevm_status shapevm_vm_run_named(shapevm_vm* vm, size_t input_count, const char* const* input_names,
+                                    shapevm_tensor* const* inputs, size_t output_count, const char* const* output_names,
+                                    shapevm_tensor** outputs, shapevm_error** error) {
+  return guarded(error, [&] {
+    array_of(outputs, output_count, "outputs");
+    std::vector<NamedTensor> named;
+    for (const char* name : array_of(input_names, input_count, "input_names")) {
+      named.push_back({required(name, "an input's name"), *HostTensor(required(inputs, "inputs")[named.size()])});
+    }
+    std::vector<std::string> wanted;
+    for (const char* name : array_of(output_names, output_count, "output_names")) {
+      wanted.emplace_back(required(name, "an output's name"));
+    }
+    std::vector<NamedTensor> results = value_of(vm).run(named, wanted);
+    for (std::size_t i = 0; i < output_count; ++i) outputs[i] = handle_of(std::move(results[i].value));
   });
 }
 

@@ -4,6 +4,7 @@
 #include "api/debug/instruction_text.hpp"
 #include "api/debug/state.hpp"
 #include "compiler/reports/listing.hpp"
+#include "core/files/weight_memory.hpp"
 #include "core/text.hpp"
 #include "vm/float_mode.hpp"
 
@@ -98,7 +99,9 @@ const Tensor* Debugger::State::find(std::string_view name, std::size_t frame) {
     if (own.name == name) return &own.value;
   }
   for (const bytecode::Constant& constant : executable.source.constants) {
-    if (constant.name == name) return &constant.value;
+    if (constant.name != name) continue;
+    keep_weight(constant.value);
+    return &constant.value;
   }
   return nullptr;
 }

@@ -67,6 +67,7 @@ void Debugger::State::restart() {
   const Command command(*this);
   phase = Phase::shape;
   machine.clear();
+  machine.set_seed(module->options().seed);
   machine.start(entry, inputs);
   // The entry checks are no instruction of the program as written.
   if (!is_lowered) machine.step();

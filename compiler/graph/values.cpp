@@ -6,6 +6,7 @@
 #include "compiler/graph/graph.hpp"
 #include "core/bytes.hpp"
 #include "core/elements.hpp"
+#include "core/files/weight_memory.hpp"
 #include "core/half.hpp"
 
 namespace shapevm::compiler {
@@ -130,6 +131,7 @@ std::optional<Dims> Graph::readable_values(Value x, std::int64_t limit) {
   }
   const auto positions = positions_of(edge_of(refreshed(x))->layout, limit);
   if (!positions) return std::nullopt;
+  const Tensor loan = borrow_weight(node.tensor);
   Dims elements;
   for (const std::int64_t position : *positions) {
     // On a path that a check rules out, a view may lie outside its tensor.
@@ -172,7 +174,8 @@ std::optional<double> Graph::known_scalar(Value x) {
   const bool repeated = std::all_of(layout.strides.begin(), layout.strides.end(), [](Dim step) { return step == 0; });
   if (!tensor || !repeated || !layout.offset.is_constant()) return std::nullopt;
   const std::int64_t position = layout.offset.value();
-  return position >= 0 && position < tensor.size() ? std::optional(real_at(tensor, position)) : std::nullopt;
+  return position >= 0 && position < tensor.size() ? std::optional(real_at(borrow_weight(tensor), position))
+                                                   : std::nullopt;
 }
 
 Value Graph::constant(const Tensor& tensor) {

@@ -4,6 +4,7 @@
 
 #include "compiler/lower/fold.hpp"
 #include "compiler/rewrite/rewrite.hpp"
+#include "core/files/weight_memory.hpp"
 #include "core/text.hpp"
 #include "jit/shape/function.hpp"
 #include "shape/node.hpp"
@@ -138,6 +139,7 @@ class Lowering {
       } else if (edge.node->kind == Node::Kind::input && edge.view == nullptr) {
         result.from.buffer.index = trace_.inputs[place_of(edge.node)->buffer.index].reg;
       } else if (place_of(edge.node) != nullptr) {
+        keep_weight(edge.node->tensor);
         result.kind = RegionResult::Kind::view;
         result.from = pointer_to(edge.node, edge.layout.offset);
       } else {

@@ -1,5 +1,9 @@
 #include "compiler/lower/planning.hpp"
 
+#include <algorithm>
+
+#include "core/files/weight_memory.hpp"
+#include "core/object.hpp"
 #include "jit/code_cache.hpp"
 #include "ops/kernels/loop/plan.hpp"
 #include "ops/kernels/product/attention.hpp"
@@ -7,21 +11,60 @@
 namespace shapevm::compiler {
 namespace {
 
+/// Also sees to it that a task's constants are in memory when its planning or its kernel reads them.
 class TaskPlanner final : public ops::Planner {
  public:
-  explicit TaskPlanner(const Resources& resources) : resources_(resources) {}
+  TaskPlanner(const Resources& resources, const Task& task, const Folded& folded) : resources_(resources) {
+    for (const Access* access : task.reads()) {
+      if (Tensor constant = constant_of(access->node, folded)) unpacked_.push_back(std::move(constant));
+    }
+    // A product reads its weight only to pack it, so that a later variant need not unpack it.
+    if (task.call == nullptr || !task.call->descriptor) loans_ = borrow_constants();
+  }
+
+  /// For after the planning.
+  void keep_unpacked() const {
+    for (const Tensor& constant : unpacked_) keep_weight(constant);
+  }
 
   jit::CodeCache& code() override { return resources_.code; }
   Tensor derived_constant(const std::string& key, const std::function<Tensor()>& make) override {
-    return resources_.store.get("derived " + key, make);
+    return resources_.store.get("derived " + key, [&] {
+      const std::vector<Tensor> loans = borrow_constants();
+      return make();
+    });
   }
+  Tensor packed_weight(const Tensor& weight, const std::string& key,
+                       const std::function<ops::Packed()>& pack) override {
+    Tensor tensor = derived_constant(key, [&] {
+      const Tensor loan = borrow_weight(weight);
+      ops::Packed packed = pack();
+      if (packed.restore && Object::of(owner_of(packed.tensor)) != Object::of(owner_of(weight))) {
+        offer_restorer(weight, [packed](void* bytes) { packed.restore(packed.tensor, bytes); });
+      }
+      return packed.tensor;
+    });
+    const auto read = std::ranges::find(unpacked_, weight.data(), &Tensor::data);
+    if (tensor && read != unpacked_.end()) unpacked_.erase(read);
+    return tensor;
+  }
+  bool allows_bfloat16() const override { return resources_.allows_bfloat16; }
   bool is_sole_reader(const Tensor& constant) const override {
     return !resources_.shared_constants.contains(constant.data());
   }
   int threads() const override { return resources_.threads; }
 
  private:
+  std::vector<Tensor> borrow_constants() const {
+    std::vector<Tensor> loans;
+    loans.reserve(unpacked_.size());
+    for (const Tensor& constant : unpacked_) loans.push_back(borrow_weight(constant));
+    return loans;
+  }
+
   const Resources& resources_;
+  std::vector<Tensor> unpacked_;  ///< One entry for each operand that the kernel may read as it is.
+  std::vector<Tensor> loans_;
 };
 
 std::vector<ops::Strided> strided(const std::vector<Access>& accesses, const Folded& folded) {
@@ -45,16 +88,8 @@ bool only_adds(const Fused& epilogue) {
          terms[2].primitive == Primitive::add && terms[2].args[0] != terms[2].args[1];
 }
 
-}  // namespace
-
-Tensor constant_of(const Node* node, const Folded& folded) {
-  const auto found = folded.find(node);
-  return found != folded.end() ? found->second : node->tensor;
-}
-
-ops::KernelPlan plan_task(const Resources& resources, const Task& task, const Folded& folded) {
-  TaskPlanner planner(resources);
-  ops::KernelRequest request{planner, resources.code.isa(), {}, strided(task.outputs, {}), {}};
+ops::KernelPlan choose_kernel(ops::Planner& planner, const Task& task, const Folded& folded) {
+  ops::KernelRequest request{planner, planner.code().isa(), {}, strided(task.outputs, {}), {}};
   if (task.kind == Task::Kind::loop) {
     request.inputs = strided(task.body.loads, folded);
     return ops::plan_loop(request, task.body.formula);
@@ -66,6 +101,20 @@ ops::KernelPlan plan_task(const Resources& resources, const Task& task, const Fo
     return task.call->descriptor ? task.call->descriptor->plan(request) : task.call->plan(request);
   }
   return ops::plan_attention(request, {task.scores.formula, strided(task.scores.loads, folded)});
+}
+
+}  // namespace
+
+Tensor constant_of(const Node* node, const Folded& folded) {
+  const auto found = folded.find(node);
+  return found != folded.end() ? found->second : node->tensor;
+}
+
+ops::KernelPlan plan_task(const Resources& resources, const Task& task, const Folded& folded) {
+  TaskPlanner planner(resources, task, folded);
+  ops::KernelPlan plan = choose_kernel(planner, task, folded);
+  planner.keep_unpacked();
+  return plan;
 }
 
 }  // namespace shapevm::compiler

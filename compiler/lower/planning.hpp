@@ -16,6 +16,7 @@ struct Resources {
   /// The data of constants that more than one instruction reads.
   const std::unordered_set<const void*>& shared_constants;
   int threads = 1;
+  bool allows_bfloat16 = false;
 };
 
 /// Nodes that were computed at load.

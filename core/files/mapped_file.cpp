@@ -6,10 +6,13 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <climits>
+#include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <system_error>
 
-#include "core/object.hpp"
+#include "core/files/mapping.hpp"
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
 
@@ -18,12 +21,6 @@ namespace {
 
 /// What is read from a pipe or a device, which may never end.
 constexpr std::size_t stream_limit = std::size_t{2} << 30;
-
-struct Mapping : Object {
-  ~Mapping() {
-    if (data != nullptr) munmap(data, static_cast<std::size_t>(shape[0]));
-  }
-};
 
 void destroy_mapping(Object* object) noexcept { delete static_cast<Mapping*>(object); }
 
@@ -47,15 +44,45 @@ Tensor read_stream(int descriptor, const std::string& path) {
     const ssize_t count = read(descriptor, bytes.data() + filled, chunk);
     if (count < 0 && errno != EINTR) cannot_read(path);
     if (count > 0) filled += static_cast<std::size_t>(count);
-    if (count == 0) {
-      const std::int64_t shape[] = {static_cast<std::int64_t>(filled)};
-      return Tensor::copy_of(DType::uint8, shape, bytes.data());
-    }
+    if (count == 0) return map_copy({bytes.data(), filled});
   }
   throw Error(ErrorCode::limit, cat({quote(path), " is a stream longer than the limit of 2 GiB: use a regular file"}));
 }
 
+std::unique_ptr<Mapping> new_mapping(std::size_t bytes) {
+  auto mapping = std::make_unique<Mapping>();
+  mapping->dtype = DType::uint8;
+  mapping->rank = 1;
+  mapping->shape[0] = static_cast<std::int64_t>(bytes);
+  mapping->destroy = destroy_mapping;
+  return mapping;
+}
+
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
+/// Both are resolved paths, and the folder's has no final slash unless it is the root.
+bool lies_under(const std::string& path, const std::string& folder) {
+  return !folder.empty() && (path + '/').starts_with(folder.ends_with('/') ? folder : folder + '/');
+}
+
 }  // namespace
+
+Mapping* Mapping::behind(const Tensor& tensor) noexcept {
+  if (!tensor) return nullptr;
+  Object* owner = Object::of(owner_of(tensor));
+  return owner->destroy == destroy_mapping ? static_cast<Mapping*>(owner) : nullptr;
+}
+
+Mapping::~Mapping() {
+  if (data != nullptr) munmap(data, size());
+  if (file != nullptr) munmap(file, size());
+}
+
+void prefer_huge_pages(std::byte* start, std::size_t bytes) noexcept {
+  constexpr std::size_t huge_page = 2 << 20;
+  const std::size_t lead = -reinterpret_cast<std::uintptr_t>(start) % huge_page;
+  if (bytes >= lead + huge_page) madvise(start + lead, (bytes - lead) / huge_page * huge_page, MADV_HUGEPAGE);
+}
 
 Tensor map_file(const std::string& path) {
   if (path.find('\0') != std::string::npos) {
@@ -66,25 +93,49 @@ Tensor map_file(const std::string& path) {
   if (file.number < 0 || fstat(file.number, &status) != 0) cannot_read(path);
   if (!S_ISREG(status.st_mode) || status.st_size == 0) return read_stream(file.number, path);
 
-  auto mapping = std::make_unique<Mapping>();
-  void* data = mmap(nullptr, static_cast<std::size_t>(status.st_size), PROT_READ, MAP_PRIVATE, file.number, 0);
-  if (data == MAP_FAILED) cannot_read(path);
-  mapping->dtype = DType::uint8;
-  mapping->rank = 1;
-  mapping->shape[0] = status.st_size;
-  mapping->data = data;
-  mapping->destroy = destroy_mapping;
+  auto mapping = new_mapping(static_cast<std::size_t>(status.st_size));
+  const auto view = [&] {
+    void* data = mmap(nullptr, mapping->size(), PROT_READ, MAP_PRIVATE, file.number, 0);
+    if (data == MAP_FAILED) cannot_read(path);
+    return static_cast<std::byte*>(data);
+  };
+  mapping->data = view();
+  mapping->file = view();
+  mapping->path = path;
+  mapping->status = status;
   return Object::adopt(mapping.release());
 }
 
+Tensor map_copy(std::string_view bytes) {
+  auto mapping = new_mapping(bytes.size());
+  if (bytes.empty()) return Tensor::zeros(DType::uint8, Tensor::Shape(mapping->shape, 1));
+  void* data = mmap(nullptr, bytes.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) {
+    throw Error(ErrorCode::out_of_memory, cat({"out of memory: a copy of the file needs ", bytes.size(), " bytes"}));
+  }
+  mapping->data = data;
+  prefer_huge_pages(mapping->begin(), bytes.size());
+  std::memcpy(data, bytes.data(), bytes.size());
+  return Object::adopt(mapping.release());
+}
+
+std::string file_behind(const Tensor& tensor) {
+  const Mapping* mapping = Mapping::behind(tensor);
+  return mapping != nullptr ? mapping->path : std::string();
+}
+
 void evict_pages(const Tensor& tensor, const void* data, std::size_t bytes) noexcept {
-  const Object* owner = Object::of(owner_of(tensor));
-  if (owner->destroy != destroy_mapping) return;
+  const Mapping* owner = Mapping::behind(tensor);
+  if (owner == nullptr || owner->file == nullptr) return;
   const std::size_t offset = reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(owner->data);
-  const auto size = static_cast<std::size_t>(owner->shape[0]);
-  if (offset > size || bytes > size - offset) return;
+  if (offset > owner->size() || bytes > owner->size() - offset) return;
   const std::size_t lead = offset % static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  madvise(static_cast<char*>(owner->data) + offset - lead, bytes + lead, MADV_DONTNEED);
+  madvise(owner->begin() + offset - lead, bytes + lead, MADV_DONTNEED);
+}
+
+std::string resolved_path(const std::string& path) {
+  char resolved[PATH_MAX];
+  return realpath(path.c_str(), resolved) != nullptr ? resolved : "";
 }
 
 std::string path_beside(const std::string& model_path, const std::string& written) {
@@ -96,8 +147,13 @@ std::string path_beside(const std::string& model_path, const std::string& writte
   if (cat({"/", written, "/"}).find("/../") != std::string::npos) {
     refuse("holds '..': a model's files must lie inside its folder");
   }
-  // Links stay unresolved: in a Hugging Face cache, the model and its weights are links into another folder.
-  std::string path = model_path.substr(0, model_path.rfind('/') + 1) + written;
+  const std::string folder = folder_of(model_path);
+  std::string path = resolved_path(folder + written);
+  if (path.empty()) cannot_read(folder + written);
+  // In a Hugging Face cache, the model and its weights are links into one other folder.
+  const bool is_inside = lies_under(path, resolved_path(folder + ".")) ||
+                         (folder != model_path && lies_under(path, folder_of(resolved_path(model_path))));
+  if (!is_inside) refuse("is a symbolic link that leads out of the model's folder: copy the file there");
   struct stat status {};
   if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) refuse("is not a regular file");
   return path;

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/files/mapped_file.hpp"
+#include "core/files/weight_memory.hpp"
 #include "core/json.hpp"
 #include "core/object.hpp"
 #include "core/text.hpp"
@@ -111,9 +112,9 @@ std::vector<NamedTensor> read(const std::string& path) { return parse(map_file(p
 
 namespace {
 
-/// Gives the file's pieces to `put(data, bytes)`, in order.
-template <typename Put>
-void encode(std::span<const NamedTensor> entries, const Put& put) {
+/// Gives the file's pieces to `put(data, bytes)`, in order, after its whole size to `expect(bytes)`.
+template <typename Expect, typename Put>
+void encode(std::span<const NamedTensor> entries, const Expect& expect, const Put& put) {
   // The format allows no padding, so wider elements go first.
   std::vector<const Tensor*> stored;
   std::vector<std::size_t> offsets(entries.size());
@@ -146,22 +147,23 @@ void encode(std::span<const NamedTensor> entries, const Put& put) {
   std::uint64_t header_bytes = header.size();
   header_bytes += -(sizeof header_bytes + header_bytes) % 64;  // The data then starts on a cache line.
   header.resize(header_bytes, ' ');
+  expect(sizeof header_bytes + header.size() + end);
   put(&header_bytes, sizeof header_bytes);
   put(header.data(), header.size());
-  for (const Tensor* tensor : stored) put(tensor->data(), tensor->bytes());
+  for (const Tensor* tensor : stored) put(borrow_weight(*tensor).data(), tensor->bytes());
 }
 
 }  // namespace
 
 void write(OutputFile& file, std::span<const NamedTensor> entries) {
-  encode(entries, [&](const void* data, std::size_t bytes) { file.write(data, bytes); });
+  encode(
+      entries, [](std::size_t) {}, [&](const void* data, std::size_t bytes) { file.write(data, bytes); });
 }
 
 void append(std::string& output, std::span<const NamedTensor> entries) {
-  std::size_t total = output.size();
-  encode(entries, [&](const void*, std::size_t bytes) { total += bytes; });
-  output.reserve(total);
-  encode(entries, [&](const void* data, std::size_t bytes) { output.append(static_cast<const char*>(data), bytes); });
+  encode(
+      entries, [&](std::size_t bytes) { output.reserve(output.size() + bytes); },
+      [&](const void* data, std::size_t bytes) { output.append(static_cast<const char*>(data), bytes); });
 }
 
 }  // namespace shapevm::safetensors

@@ -19,6 +19,12 @@ namespace shapevm {
 
 class CustomOperator;
 
+/// The numbers are part of the ABI.
+enum class Precision : std::uint8_t {
+  float32 = 0,   ///< Every operator computes as its dtypes say.
+  bfloat16 = 1,  ///< float32 products may round their factors to bfloat16. Their sums stay float32.
+};
+
 /// `LoadOptions().threads(1).isa(Isa::avx2)`
 class SHAPEVM_API LoadOptions {
  public:
@@ -31,6 +37,8 @@ class SHAPEVM_API LoadOptions {
   LoadOptions& optimize(bool on);
   /// The default is the best that the CPU has.
   LoadOptions& isa(Isa isa);
+  /// The default is Precision::float32.
+  LoadOptions& precision(Precision precision);
   /// The most threads that work on one run, the caller's included. 0, the default, means `default_threads()`.
   LoadOptions& threads(int count);
   /// The entry function. The default is "main".

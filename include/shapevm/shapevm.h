@@ -58,6 +58,10 @@ enum {
 typedef int shapevm_isa;
 enum { SHAPEVM_ISA_PORTABLE = 0, SHAPEVM_ISA_AVX2 = 1, SHAPEVM_ISA_AVX512 = 2 };
 
+/* With the second, float32 products may round their factors to bfloat16. */
+typedef int shapevm_precision;
+enum { SHAPEVM_PRECISION_FLOAT32 = 0, SHAPEVM_PRECISION_BFLOAT16 = 1 };
+
 typedef struct shapevm_error shapevm_error;
 typedef struct shapevm_tensor shapevm_tensor;
 typedef struct shapevm_operator shapevm_operator;
@@ -66,12 +70,15 @@ typedef struct shapevm_options shapevm_options;
 typedef struct shapevm_program shapevm_program;
 typedef struct shapevm_value_info shapevm_value_info;
 typedef struct shapevm_vm shapevm_vm;
+typedef struct shapevm_profile shapevm_profile;
 
 SHAPEVM_API const char* shapevm_version(void);
 SHAPEVM_API shapevm_isa shapevm_best_isa(void);
 /* Null and 0 for a number that is no dtype. */
 SHAPEVM_API const char* shapevm_dtype_name(shapevm_dtype dtype);
 SHAPEVM_API size_t shapevm_dtype_size(shapevm_dtype dtype);
+/* For what a function hands over through a `char**`. */
+SHAPEVM_API void shapevm_text_free(char* text);
 
 /* Errors. The functions that fill a struct return 0 if there is no such entry, and 1 otherwise. */
 
@@ -183,6 +190,12 @@ SHAPEVM_API shapevm_status shapevm_operator_add_real(shapevm_operator* custom, c
                                                      shapevm_error** error);
 SHAPEVM_API shapevm_status shapevm_operator_add_text(shapevm_operator* custom, const char* name, const char* fallback,
                                                      shapevm_error** error);
+SHAPEVM_API shapevm_status shapevm_operator_add_bool(shapevm_operator* custom, const char* name, int fallback,
+                                                     shapevm_error** error);
+SHAPEVM_API shapevm_status shapevm_operator_add_integers(shapevm_operator* custom, const char* name, size_t count,
+                                                         const int64_t* fallback, shapevm_error** error);
+SHAPEVM_API shapevm_status shapevm_operator_add_reals(shapevm_operator* custom, const char* name, size_t count,
+                                                      const double* fallback, shapevm_error** error);
 
 /* For a kernel. Each returns 0 if there is no such operand, or no such attribute of that type. Outputs start as zeros.
  */
@@ -191,6 +204,10 @@ SHAPEVM_API int shapevm_call_output(const shapevm_call* call, size_t index, shap
 SHAPEVM_API int shapevm_call_integer(const shapevm_call* call, const char* name, int64_t* value);
 SHAPEVM_API int shapevm_call_real(const shapevm_call* call, const char* name, double* value);
 SHAPEVM_API int shapevm_call_text(const shapevm_call* call, const char* name, const char** value);
+SHAPEVM_API int shapevm_call_bool(const shapevm_call* call, const char* name, int* value);
+SHAPEVM_API int shapevm_call_integers(const shapevm_call* call, const char* name, size_t* count,
+                                      const int64_t** values);
+SHAPEVM_API int shapevm_call_reals(const shapevm_call* call, const char* name, size_t* count, const double** values);
 
 /* Loading. Null options are the defaults. */
 
@@ -198,6 +215,8 @@ SHAPEVM_API shapevm_status shapevm_options_create(shapevm_options** options, sha
 SHAPEVM_API void shapevm_options_free(shapevm_options* options);
 SHAPEVM_API shapevm_status shapevm_options_set_optimize(shapevm_options* options, int on, shapevm_error** error);
 SHAPEVM_API shapevm_status shapevm_options_set_isa(shapevm_options* options, shapevm_isa isa, shapevm_error** error);
+SHAPEVM_API shapevm_status shapevm_options_set_precision(shapevm_options* options, shapevm_precision precision,
+                                                         shapevm_error** error);
 /* 0 is as many as the process may use. */
 SHAPEVM_API shapevm_status shapevm_options_set_threads(shapevm_options* options, int count, shapevm_error** error);
 SHAPEVM_API shapevm_status shapevm_options_set_function(shapevm_options* options, const char* name,
@@ -206,6 +225,10 @@ SHAPEVM_API shapevm_status shapevm_options_set_function(shapevm_options* options
 SHAPEVM_API shapevm_status shapevm_options_set_directory(shapevm_options* options, const char* path,
                                                          shapevm_error** error);
 SHAPEVM_API shapevm_status shapevm_options_set_perf_map(shapevm_options* options, int on, shapevm_error** error);
+/* SHAPEVM_DUMP_ASM then shows the variants that runs have compiled too. */
+SHAPEVM_API shapevm_status shapevm_options_set_keep_listings(shapevm_options* options, int on, shapevm_error** error);
+/* Each VM then draws the same random numbers in every process. */
+SHAPEVM_API shapevm_status shapevm_options_set_seed(shapevm_options* options, uint64_t seed, shapevm_error** error);
 /* Returns a register too, after the declared outputs. */
 SHAPEVM_API shapevm_status shapevm_options_add_output(shapevm_options* options, const char* name,
                                                       shapevm_error** error);
@@ -218,6 +241,9 @@ SHAPEVM_API shapevm_status shapevm_program_load(const char* path, const shapevm_
                                                 shapevm_program** program, shapevm_error** error);
 SHAPEVM_API shapevm_status shapevm_program_from_memory(const void* bytes, size_t size, const shapevm_options* options,
                                                        shapevm_program** program, shapevm_error** error);
+/* The same compiled program with another entry function, to be freed too. */
+SHAPEVM_API shapevm_status shapevm_program_with_function(const shapevm_program* program, const char* name,
+                                                         shapevm_program** other, shapevm_error** error);
 /* Its VMs and their outputs stay valid. */
 SHAPEVM_API void shapevm_program_free(shapevm_program* program);
 
@@ -228,6 +254,8 @@ SHAPEVM_API const shapevm_value_info* shapevm_program_input(const shapevm_progra
 SHAPEVM_API const shapevm_value_info* shapevm_program_output(const shapevm_program* program, size_t index);
 SHAPEVM_API shapevm_status shapevm_program_input_index(const shapevm_program* program, const char* name, size_t* index,
                                                        shapevm_error** error);
+SHAPEVM_API shapevm_status shapevm_program_output_index(const shapevm_program* program, const char* name, size_t* index,
+                                                        shapevm_error** error);
 /* The sizes that an output would have for these inputs, of which there is one per input of the program. No kernel runs.
  * `shape` has room for SHAPEVM_MAX_RANK sizes. A rank or size that only a run can tell is -1. */
 #define SHAPEVM_MAX_RANK 16
@@ -244,6 +272,33 @@ SHAPEVM_API int shapevm_value_rank(const shapevm_value_info* value);
 /* -1 if it may differ from run to run. The symbol is then a name or an expression, or "" for a free size. */
 SHAPEVM_API int64_t shapevm_value_size(const shapevm_value_info* value, size_t axis);
 SHAPEVM_API const char* shapevm_value_symbol(const shapevm_value_info* value, size_t axis);
+
+/* The name of each function. Null after the last. */
+SHAPEVM_API const char* shapevm_program_function(const shapevm_program* program, size_t index);
+/* The model's own keys and values, and what an ONNX file says of its making. Each returns 0 after the last entry. */
+SHAPEVM_API int shapevm_program_metadata(const shapevm_program* program, size_t index, const char** key,
+                                         const char** value);
+SHAPEVM_API int shapevm_program_provenance(const shapevm_program* program, size_t index, const char** key,
+                                           const char** value);
+
+typedef int shapevm_dump;
+enum {
+  SHAPEVM_DUMP_PLAIN = 0,
+  SHAPEVM_DUMP_LOWERED = 1,
+  SHAPEVM_DUMP_ASM = 2,
+  SHAPEVM_DUMP_DOT = 3,
+  SHAPEVM_DUMP_SHAPES = 4
+};
+
+/* What `shapevm dump` or `shapevm shapes` prints. */
+SHAPEVM_API shapevm_status shapevm_program_dump(const shapevm_program* program, shapevm_dump form, char** text,
+                                                shapevm_error** error);
+/* As JSON, with the large constants in a safetensors file beside it. */
+SHAPEVM_API shapevm_status shapevm_program_save(const shapevm_program* program, const char* path,
+                                                shapevm_error** error);
+/* The program and its weights, for shapevm_program_from_memory. */
+SHAPEVM_API shapevm_status shapevm_program_serialize(const shapevm_program* program, char** bytes, size_t* size,
+                                                     shapevm_error** error);
 
 /* Running. */
 
@@ -273,6 +328,11 @@ SHAPEVM_API shapevm_status shapevm_vm_run(shapevm_vm* vm, size_t input_count, sh
 SHAPEVM_API shapevm_status shapevm_vm_run_into(shapevm_vm* vm, size_t input_count, shapevm_tensor* const* inputs,
                                                size_t output_count, const shapevm_buffer* buffers,
                                                shapevm_tensor** outputs, shapevm_error** error);
+/* By name, in any order. Inputs that are left out take their defaults, and only the named outputs are given. */
+SHAPEVM_API shapevm_status shapevm_vm_run_named(shapevm_vm* vm, size_t input_count, const char* const* input_names,
+                                                shapevm_tensor* const* inputs, size_t output_count,
+                                                const char* const* output_names, shapevm_tensor** outputs,
+                                                shapevm_error** error);
 /* Of the last run. 0 for a number that is no statistic. */
 SHAPEVM_API uint64_t shapevm_vm_stat(const shapevm_vm* vm, shapevm_stat stat);
 
@@ -295,6 +355,34 @@ SHAPEVM_API void shapevm_vm_cancel(shapevm_vm* vm);
 SHAPEVM_API void shapevm_vm_clear_cancel(shapevm_vm* vm);
 SHAPEVM_API size_t shapevm_vm_memory_held(const shapevm_vm* vm);
 SHAPEVM_API void shapevm_vm_release_memory(shapevm_vm* vm);
+
+/* Profiling. */
+
+/* Totals over the profiled runs. */
+typedef struct shapevm_profile_row {
+  const char* op; /* Such as "matmul", or "matmul+add+relu" for a fused kernel. */
+  uint64_t calls;
+  double shape_seconds;
+  double allocation_seconds;
+  double kernel_seconds;
+  double flops;
+  double bytes;
+} shapevm_profile_row;
+
+/* Times the runs from now on, and forgets earlier ones. `with_trace` keeps the first million events too. */
+SHAPEVM_API shapevm_status shapevm_vm_start_profiling(shapevm_vm* vm, int with_trace, shapevm_error** error);
+SHAPEVM_API void shapevm_vm_stop_profiling(shapevm_vm* vm);
+SHAPEVM_API shapevm_status shapevm_vm_profile(const shapevm_vm* vm, shapevm_profile** profile, shapevm_error** error);
+/* JSON in the Trace Event Format, which Perfetto opens. */
+SHAPEVM_API shapevm_status shapevm_vm_trace(const shapevm_vm* vm, char** text, shapevm_error** error);
+SHAPEVM_API void shapevm_profile_free(shapevm_profile* profile);
+SHAPEVM_API uint64_t shapevm_profile_runs(const shapevm_profile* profile);
+/* Rows per instruction and per operator, the longest first. Each returns 0 after the last. */
+SHAPEVM_API int shapevm_profile_instruction(const shapevm_profile* profile, size_t index, shapevm_profile_row* row);
+SHAPEVM_API int shapevm_profile_operator(const shapevm_profile* profile, size_t index, shapevm_profile_row* row);
+/* The instructions whose work a row of shapevm_profile_instruction does. */
+SHAPEVM_API int shapevm_profile_location(const shapevm_profile* profile, size_t instruction, size_t index,
+                                         shapevm_location* location);
 
 #ifdef __cplusplus
 }

@@ -4,6 +4,7 @@
 #include <nanobind/ndarray.h>
 #include <numpy/arrayobject.h>
 
+#include <algorithm>
 #include <new>
 
 #include "python/native/records.hpp"
@@ -13,6 +14,8 @@ namespace shapevm::python {
 namespace {
 
 static_assert(std::is_same_v<npy_intp, std::int64_t>, "shapes pass between NumPy and tensors as they are");
+
+constexpr nb::dlpack::dtype bfloat16{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bfloat), 16, 1};
 
 /// The base object of an array that a tensor backs.
 struct Storage {
@@ -108,16 +111,42 @@ nb::object to_numpy(Tensor tensor) {
   Storage* storage = PyObject_New(Storage, storage_type);
   if (storage == nullptr) throw nb::python_error();
   const Tensor& kept = *new (&storage->tensor) Tensor(std::move(tensor));
-  return make_array(kept.dtype(), kept.shape(), nullptr, kept.data(), NPY_ARRAY_WRITEABLE, nb::steal(&storage->header));
+  nb::object array =
+      make_array(kept.dtype(), kept.shape(), nullptr, kept.data(), NPY_ARRAY_WRITEABLE, nb::steal(&storage->header));
+  if (kept.dtype() != DType::bfloat16) return array;
+  return array.attr("view")(nb::module_::import_("shapevm._bfloat16").attr("Bfloat16Array"));
 }
 
 nb::object copy_to_numpy(const Tensor& tensor) {
   return to_numpy(tensor.is_sequence() ? tensor : Tensor::copy_of(tensor.dtype(), tensor.shape(), tensor.data()));
 }
 
+OutputBuffer buffer_of(nb::handle array, const ValueInfo& declared) {
+  if (!PyArray_Check(array.ptr()) || !PyArray_CHKFLAGS(as_array(array), NPY_ARRAY_CARRAY) ||
+      !PyArray_EquivTypes(PyArray_DESCR(as_array(array)), descriptor_of(declared.dtype)) ||
+      PyDataType_REFCHK(PyArray_DESCR(as_array(array)))) {
+    throw Error(ErrorCode::invalid_argument, "the buffer of output '" + declared.name +
+                                                 "' must be a writable, C-contiguous NumPy array of " +
+                                                 std::string(name_of(declared.dtype)));
+  }
+  return {PyArray_DATA(as_array(array)), static_cast<std::size_t>(PyArray_NBYTES(as_array(array)))};
+}
+
+nb::object filled_part(nb::handle array, const Tensor& output) {
+  const Tensor::Shape shape(PyArray_DIMS(as_array(array)), static_cast<std::size_t>(PyArray_NDIM(as_array(array))));
+  if (std::ranges::equal(shape, output.shape())) return nb::borrow(array);
+  return make_array(output.dtype(), output.shape(), nullptr, output.data(), NPY_ARRAY_WRITEABLE, nb::borrow(array));
+}
+
+nb::object bfloat16_to_dlpack(nb::handle bits) {
+  const auto source = nb::cast<nb::ndarray<std::uint16_t, nb::device::cpu>>(bits, false);
+  const std::vector<std::size_t> shape(source.shape_ptr(), source.shape_ptr() + source.ndim());
+  return nb::cast(
+      nb::ndarray<nb::array_api>(source.data(), shape.size(), shape.data(), bits, source.stride_ptr(), bfloat16));
+}
+
 nb::object bfloat16_from_dlpack(nb::handle value) {
   using Imported = nb::ndarray<nb::ro, nb::device::cpu>;
-  constexpr nb::dlpack::dtype bfloat16{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bfloat), 16, 1};
   Imported imported;
   if (!nb::try_cast(value, imported, false) || imported.dtype() != bfloat16) return nb::none();
   std::vector<npy_intp> strides;

@@ -6,8 +6,7 @@
 
 #include <vector>
 
-#include "shapevm/program.hpp"
-#include "shapevm/tensor.hpp"
+#include "shapevm/vm.hpp"
 
 namespace shapevm::python {
 
@@ -26,6 +25,15 @@ nb::object to_numpy(Tensor tensor);
 
 /// For a tensor that others can see.
 nb::object copy_to_numpy(const Tensor& tensor);
+
+/// The memory of `array`, which must be able to take the output that `declared` describes.
+OutputBuffer buffer_of(nb::handle array, const ValueInfo& declared);
+
+/// `array` itself if it has the shape of `output`, which lies at its start. Otherwise a view of that part.
+nb::object filled_part(nb::handle array, const Tensor& output);
+
+/// An object with `__dlpack__` for the memory of a uint16 array, as bfloat16, which NumPy cannot export.
+nb::object bfloat16_to_dlpack(nb::handle bits);
 
 /// A read-only view of a DLPack tensor of bfloat16, which NumPy cannot import. None for anything else.
 nb::object bfloat16_from_dlpack(nb::handle value);

@@ -76,7 +76,8 @@ void call_kernel(nb::handle op, const KernelContext& call) {
     }
   } catch (const nb::python_error& failure) {
     remember_kernel_failure(failure);
-    throw std::runtime_error(cat({Py_TYPE(failure.value().ptr())->tp_name, ": ", from_text(nb::str(failure.value()))}));
+    throw std::runtime_error(
+        cat({from_text(failure.type().attr("__name__")), ": ", from_text(nb::str(failure.value()))}));
   }
 }
 
@@ -103,6 +104,13 @@ LoadOptions options_of(const nb::dict& given) {
   options.optimize(nb::cast<bool>(given["optimize"])).perf_map(nb::cast<bool>(given["perf_map"]));
   options.threads(nb::cast<int>(given["threads"])).function(from_text(given["function"]));
   if (!given["directory"].is_none()) options.directory(from_text(given["directory"]));
+  // A pickle of version 1.0 has neither of the next two.
+  const std::string precision = from_text(given.attr("get")("precision", "float32"));
+  if (precision != "float32" && precision != "bf16") {
+    throw Error(ErrorCode::invalid_argument, "precision is 'float32' or 'bf16', not " + quote(precision));
+  }
+  options.precision(precision == "bf16" ? Precision::bfloat16 : Precision::float32);
+  if (const nb::object seed = given.attr("get")("seed"); !seed.is_none()) options.seed(nb::cast<std::uint64_t>(seed));
   if (!given["isa"].is_none()) {
     const std::string name = from_text(given["isa"]);
     const auto isa = isa_named(name);
@@ -149,8 +157,9 @@ nb::str text_of(const LoadedProgram& self) {
 constexpr const char* run_help =
     R"(Runs the program on a mapping of input names to arrays, and gives a dict of new arrays.
 
-Any number of threads may call it at once. `memory_limit` is in bytes, `budget` in instructions and `timeout` in
-seconds. `cancel` is a `threading.Event`. Each of them, like any other failure, raises `shapevm.Error`.)";
+`outputs` names the declared outputs to give, by default all. `out` maps names of outputs to arrays that take them in
+place of new ones. Any number of threads may call it at once. `memory_limit` is in bytes, `budget` in instructions and
+`timeout` in seconds. `cancel` is a `threading.Event`. Each of them, like any other failure, raises `shapevm.Error`.)";
 
 void bind_program(nb::module_& module) {
   using Self = LoadedProgram;
@@ -160,13 +169,31 @@ void bind_program(nb::module_& module) {
            [](Self* self, nb::handle source, const nb::dict& options) { new (self) Self(load(source, options)); })
       .def(
           "run",
-          [](Self& self, nb::handle inputs, nb::handle function, nb::handle memory_limit, nb::handle budget,
-             nb::handle timeout, nb::handle cancel) {
-            return self.run(inputs, {function, memory_limit, budget, timeout, cancel});
+          [](Self& self, nb::handle inputs, nb::handle outputs, nb::handle out, nb::handle function,
+             nb::handle memory_limit, nb::handle budget, nb::handle timeout, nb::handle cancel) {
+            return self.run(inputs, {outputs, out, function, memory_limit, budget, timeout, cancel});
           },
-          optional("inputs"), nb::kw_only(), optional("function"), optional("memory_limit"), optional("budget"),
-          optional("timeout"), optional("cancel"), run_help)
+          optional("inputs"), nb::kw_only(), optional("outputs"), optional("out"), optional("function"),
+          optional("memory_limit"), optional("budget"), optional("timeout"), optional("cancel"), run_help)
       .def("release_memory", &Self::release_memory, "Frees what this thread's VM keeps for its next run.")
+      .def(
+          "start_profiling", [](Self& self, bool trace) { self.vm().start_profiling(trace); }, nb::arg("trace") = false,
+          "Times this thread's runs from now on, and forgets earlier ones. `trace` keeps the events too.")
+      .def("stop_profiling", [](Self& self) { self.vm().stop_profiling(); })
+      .def(
+          "profile", [](Self& self) { return to_python(self.vm().profile()); },
+          "Where this thread's profiled runs spent their time.")
+      .def(
+          "trace", [](Self& self) { return to_text(self.vm().trace()); }, "Their events as JSON, which Perfetto opens.")
+      .def(
+          "declared_shape",
+          [](Self& self, nb::handle output) {
+            const auto shape = self.program().declared_shape(from_text(output));
+            return shape ? nb::object(to_tuple(*shape)) : nb::none();
+          },
+          "The shape that the model's author wrote for an output, if any. Nothing checks it.")
+      .def_prop_ro("metadata", [](Self& self) { return to_python(self.program().metadata()); })
+      .def_prop_ro("provenance", [](Self& self) { return to_python(self.program().provenance()); })
       .def_prop_ro("stats", [](Self& self) { return to_python(self.stats()); })
       .def_prop_ro("inputs", [](Self& self) { return to_tuple(self.program().inputs()); })
       .def_prop_ro("outputs", [](Self& self) { return to_tuple(self.program().outputs()); })
@@ -206,6 +233,7 @@ NB_MODULE(_native, module) {
   bind_debugger(module);
   module.attr("version") = to_text(version());
   module.def("bfloat16_from_dlpack", &bfloat16_from_dlpack);
+  module.def("bfloat16_to_dlpack", &bfloat16_to_dlpack);
   module.def("available_isas", [] {
     nb::list names;
     for (Isa isa : available_isas()) names.append(to_text(name_of(isa)));

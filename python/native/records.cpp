@@ -42,7 +42,7 @@ nb::str to_text(std::string_view text) {
 }
 
 std::string from_text(nb::handle text) {
-  if (!PyUnicode_Check(text.ptr())) nb::raise_type_error("expected a str, not %s", Py_TYPE(text.ptr())->tp_name);
+  if (!PyUnicode_Check(text.ptr())) nb::raise_type_error("expected a str, not %s", nb::inst_name(text).c_str());
   const auto bytes = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
   if (!bytes.is_valid()) throw nb::python_error();
   return {bytes.c_str(), bytes.size()};
@@ -87,6 +87,21 @@ nb::object to_python(const ValueInfo& value) {
 nb::object to_python(const Stats& stats) {
   return record("Stats")(stats.instructions, stats.shape_function_calls, stats.kernel_calls, stats.jit_compilations,
                          stats.peak_bytes);
+}
+
+nb::object to_python(const ProfileRow& row) {
+  return record("ProfileRow")(to_text(row.op), to_tuple(row.locations), row.calls, row.shape_seconds,
+                              row.allocation_seconds, row.kernel_seconds, row.flops, row.bytes);
+}
+
+nb::object to_python(const Profile& profile) {
+  return record("Profile")(profile.runs, to_tuple(profile.instructions), to_tuple(profile.operators));
+}
+
+nb::object to_python(const Metadata& metadata) {
+  nb::dict entries;
+  for (const auto& [key, value] : metadata) entries[to_text(key)] = to_text(value);
+  return entries;
 }
 
 nb::object to_python(const StepInfo& step) {

@@ -44,9 +44,12 @@ AtExit(Action) -> AtExit<Action>;
 }  // namespace
 
 Runner::Runner(const Program& program)
-    : vm_(program), inputs_(program.inputs().size()), outputs_(program.outputs().size()) {
+    : vm_(program), inputs_(program.inputs().size()), outputs_(program.output_names().size()) {
   for (const ValueInfo& input : program.inputs()) input_names_.push_back(interned(input.name));
-  for (const ValueInfo& output : program.outputs()) output_names_.push_back(interned(output.name));
+  for (const std::string& name : program.output_names()) {
+    const std::size_t index = output_names_.size();
+    output_indices_[output_names_.emplace_back(interned(name))] = index;
+  }
   vm_.set_interrupt_poll([this] { return interruptions_.poll(); });
 }
 
@@ -64,7 +67,7 @@ void Runner::gather(nb::handle given) {
   if (given.is_none()) return;
   if (!PyDict_CheckExact(given.ptr())) {
     if (!nb::hasattr(given, "keys")) {
-      nb::raise_type_error("the inputs must map names to arrays, and cannot be a %s", Py_TYPE(given.ptr())->tp_name);
+      nb::raise_type_error("the inputs must map names to arrays, and cannot be a %s", nb::inst_name(given).c_str());
     }
     return gather(nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(given));
   }
@@ -77,8 +80,38 @@ void Runner::gather(nb::handle given) {
     inputs_[i] = borrow_input(nb::borrow(value), declared[i], owners_);
     ++found;
   }
-  if (found == PyDict_GET_SIZE(given.ptr())) return;
+  if (found == PyDict_Size(given.ptr())) return;
   for (nb::handle name : given) vm_.program().input_index(from_text(name));
+}
+
+std::size_t Runner::output_index(nb::handle name) const {
+  if (PyObject* index = PyDict_GetItemWithError(output_indices_.ptr(), name.ptr())) return PyLong_AsSize_t(index);
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  return vm_.program().output_index(from_text(name));
+}
+
+void Runner::choose_outputs(nb::handle names) {
+  chosen_.clear();
+  if (names.is_none()) {
+    for (std::size_t i = 0; i < outputs_.size(); ++i) chosen_.push_back(i);
+  } else if (nb::isinstance<nb::str>(names)) {
+    chosen_.push_back(output_index(names));
+  } else {
+    for (nb::handle name : names) chosen_.push_back(output_index(name));
+  }
+}
+
+void Runner::gather_buffers(nb::handle given) {
+  if (!nb::hasattr(given, "keys")) {
+    nb::raise_type_error("out must map names to arrays, and cannot be a %s", nb::inst_name(given).c_str());
+  }
+  buffers_.resize(outputs_.size());
+  buffer_arrays_.resize(outputs_.size());
+  for (nb::handle name : given) {
+    const std::size_t index = output_index(name);
+    buffer_arrays_[index] = given[name];
+    buffers_[index] = buffer_of(buffer_arrays_[index], vm_.program().outputs()[index]);
+  }
 }
 
 nb::object Runner::run(nb::handle inputs, const RunOptions& options) {
@@ -87,14 +120,22 @@ nb::object Runner::run(nb::handle inputs, const RunOptions& options) {
     for (Tensor& input : inputs_) input = {};
     for (Tensor& output : outputs_) output = {};
     owners_.clear();
+    buffers_.clear();
+    buffer_arrays_.clear();
     is_running_ = false;
   }};
   set_limits(options);
   gather(inputs);
-  interruptions_.during(options.cancel, [this] { vm_.run(inputs_, outputs_); });
+  choose_outputs(options.outputs);
+  if (!options.out.is_none()) gather_buffers(options.out);
+  interruptions_.during(
+      options.cancel, [this] { buffers_.empty() ? vm_.run(inputs_, outputs_) : vm_.run(inputs_, outputs_, buffers_); });
   nb::dict results;
-  for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    const nb::object array = to_numpy(std::move(outputs_[i]));
+  for (const std::size_t i : chosen_) {
+    if (!outputs_[i]) continue;  // It was named twice.
+    const bool has_buffer = !buffers_.empty() && buffer_arrays_[i].is_valid();
+    const nb::object array =
+        has_buffer ? filled_part(buffer_arrays_[i], outputs_[i]) : to_numpy(std::move(outputs_[i]));
     if (PyDict_SetItem(results.ptr(), output_names_[i].ptr(), array.ptr()) != 0) throw nb::python_error();
   }
   return results;
@@ -119,12 +160,7 @@ nb::object LoadedProgram::thread_capsule() {
   return capsule;
 }
 
-nb::object LoadedProgram::run(nb::handle inputs, const RunOptions& options) {
-  // After a fork, Python drops the other threads' states. This reference keeps one that is in mid-run untouched.
-  const nb::object capsule = thread_capsule();
-  auto& state = *static_cast<ThreadState*>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
-  const std::string chosen = options.function.is_none() ? std::string() : from_text(options.function);
-  const std::string& function = options.function.is_none() ? program_.entry_function() : chosen;
+Runner& LoadedProgram::idle_runner(ThreadState& state, const std::string& function) {
   auto idle = std::ranges::find_if(state.runners, [&](const std::unique_ptr<Runner>& runner) {
     return !runner->is_running() && runner->vm().program().entry_function() == function;
   });
@@ -132,9 +168,23 @@ nb::object LoadedProgram::run(nb::handle inputs, const RunOptions& options) {
     const bool is_entry = function == program_.entry_function();
     idle = state.runners.insert(idle, std::make_unique<Runner>(is_entry ? program_ : program_.with_function(function)));
   }
-  Runner* runner = idle->get();
+  return **idle;
+}
+
+nb::object LoadedProgram::run(nb::handle inputs, const RunOptions& options) {
+  // After a fork, Python drops the other threads' states. This reference keeps one that is in mid-run untouched.
+  const nb::object capsule = thread_capsule();
+  auto& state = *static_cast<ThreadState*>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
+  const std::string chosen = options.function.is_none() ? std::string() : from_text(options.function);
+  const std::string& function = options.function.is_none() ? program_.entry_function() : chosen;
+  Runner* runner = &idle_runner(state, function);
   const AtExit note{[&] { state.last = runner; }};
   return runner->run(inputs, options);
+}
+
+VM& LoadedProgram::vm() {
+  auto& state = *static_cast<ThreadState*>(PyCapsule_GetPointer(thread_capsule().ptr(), nullptr));
+  return idle_runner(state, program_.entry_function()).vm();
 }
 
 Stats LoadedProgram::stats() {

@@ -12,6 +12,8 @@
 namespace shapevm::python {
 
 struct RunOptions {
+  nb::handle outputs;
+  nb::handle out;
   nb::handle function;
   nb::handle memory_limit;
   nb::handle budget;
@@ -32,11 +34,19 @@ class Runner {
  private:
   void set_limits(const RunOptions& options);
   void gather(nb::handle given);
+  std::size_t output_index(nb::handle name) const;
+  void choose_outputs(nb::handle names);
+  void gather_buffers(nb::handle given);
 
   VM vm_;
   Interruptions interruptions_;
   std::vector<nb::object> input_names_;
   std::vector<nb::object> output_names_;
+  nb::dict output_indices_;
+  std::vector<std::size_t> chosen_;  ///< The outputs that this run gives.
+  // Both are empty unless the caller gives buffers, and then have one entry per output.
+  std::vector<OutputBuffer> buffers_;
+  std::vector<nb::object> buffer_arrays_;
   // These are empty handles between runs.
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;
@@ -53,7 +63,9 @@ class LoadedProgram {
 
   const Program& program() const { return program_; }
   nb::object run(nb::handle inputs, const RunOptions& options);
-  /// These two concern the calling thread.
+  // These concern the calling thread.
+  /// The one that a plain `run` would use.
+  VM& vm();
   Stats stats();
   void release_memory();
 
@@ -61,6 +73,7 @@ class LoadedProgram {
   struct ThreadState;
   /// A capsule of this thread's state, which goes when the thread or the program does.
   nb::object thread_capsule();
+  Runner& idle_runner(ThreadState& state, const std::string& function);
 
   Program program_;
   nb::object thread_local_;

@@ -109,31 +109,37 @@ def load(
     threads: int | None = None,
     optimize: bool = True,
     isa: str | None = None,
+    precision: Literal["float32", "bf16"] = "float32",
     function: str = "main",
     outputs: Iterable[str] = (),
     operators: Iterable[Operator] = (),
     directory: str | os.PathLike[str] | None = None,
     perf_map: bool = False,
+    seed: int | None = None,
 ) -> Program:
     """Verifies and compiles a JSON program or an ONNX model: a path, bytes, a dict, a Builder or an onnx.ModelProto.
 
     threads: the most that work on one run. By default, the CPUs that the process may use.
     optimize: without it, every operator runs by itself, as written.
     isa: "portable", "avx2" or "avx512". By default, the best that the CPU has.
+    precision: with "bf16", float32 products may round their factors to bfloat16.
     function: the entry function.
     outputs: registers to return besides the declared outputs.
     operators: the host's own.
     directory: where a source that is not a path has its weight files. Without it, such a source may name no file.
     perf_map: names the generated code for Linux perf.
+    seed: each thread's runs then draw the same random numbers in every process.
     """
     options = {
         "threads": 0 if threads is None else _integer(threads, 32, "threads"),
         "optimize": bool(optimize),
         "isa": isa,
+        "precision": precision,
         "function": function,
         "outputs": (outputs,) if isinstance(outputs, str) else tuple(outputs),
         "operators": tuple(operators),
         "directory": None if directory is None else _path(directory),
         "perf_map": bool(perf_map),
+        "seed": None if seed is None else _integer(seed, 65, "seed") % 2**64,
     }
     return Program(_native_source(source), options)

@@ -121,6 +121,33 @@ class Stats:
 
 
 @dataclass(frozen=True)
+class ProfileRow:
+    """Totals over the profiled runs. `op` is such as "matmul+add+relu", and `locations` has its instructions."""
+
+    op: str
+    locations: tuple[Location, ...]
+    calls: int
+    shape_seconds: float
+    allocation_seconds: float
+    kernel_seconds: float
+    flops: float
+    bytes: float
+
+    @property
+    def seconds(self) -> float:
+        return self.shape_seconds + self.allocation_seconds + self.kernel_seconds
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Rows per instruction and per operator, the longest first."""
+
+    runs: int
+    instructions: tuple[ProfileRow, ...]
+    operators: tuple[ProfileRow, ...]
+
+
+@dataclass(frozen=True)
 class Step:
     """What one step runs: an instruction or, in lowered mode, a region of `count` of them."""
 

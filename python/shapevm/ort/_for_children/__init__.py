@@ -1,0 +1,1 @@
+"""A folder for `sys.path`, which multiprocessing hands to the interpreters that it starts."""

@@ -1,0 +1,6 @@
+"""Importing this as `onnxruntime` gives shapevm.ort, which takes its place in `sys.modules`."""
+
+import shapevm.ort
+
+if __name__ == "onnxruntime":
+    shapevm.ort.install()
