@@ -83,7 +83,7 @@ std::string to_string(const Instruction& instruction) {
 std::string type_text(const Input& input) {
   std::vector<std::string> dimensions;
   if (input.shape) {
-    for (const auto& [size, symbol, is_hint] : *input.shape) {
+    for (const auto& [size, symbol, is_hint, expression] : *input.shape) {
       dimensions.push_back(size ? cat({*size}) : symbol.empty() ? "?" : cat({is_hint ? "~" : "", printable(symbol)}));
     }
   }

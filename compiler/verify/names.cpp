@@ -57,7 +57,7 @@ void check_requirements(const bytecode::Function& function) {
   Dims symbols;
   for (const bytecode::Input& input : function.inputs) {
     if (!input.shape) continue;
-    for (const auto& [size, symbol, is_hint] : *input.shape) {
+    for (const auto& [size, symbol, is_hint, expression] : *input.shape) {
       if (symbol.empty() || is_hint || !names.add(symbol, symbols.size())) continue;
       symbols.push_back(pool.symbol(symbol, {.lowest = 0}));
     }
