@@ -99,7 +99,7 @@ Values define_conv_transpose(Builder& builder, const Call& call) {
       .inputs = {builder.view(matrices, {{batch}, {groups, 0}, {rows, 2}, {depth, 1}}),
                  builder.reshape(window_operand(builder, x), {batch, groups, depth, positions})},
       .outputs = {{working, {batch, groups, rows, positions}}},
-      .plan = plan_matmul,
+      .descriptor = std::make_shared<MatrixProduct>(),
   });
   inputs[0] = builder.dense(inputs[0]);
   Dims shape = {batch, weights->shape[1] * groups};

@@ -187,9 +187,10 @@ Value take(Builder& builder, Value x, Value indices, int axis) {
     }
     if (const Value picked = take_known(builder, x, *known, axis, shape)) return picked;
   }
-  const auto plan = [axis](const KernelRequest& request) { return plan_gather_slices(request, {axis}); };
-  return run_kernel(builder, {builder.dense(x), builder.dense(kernel_indices(builder, indices))}, {x->dtype, shape},
-                    plan, true);
+  return builder.kernel({.inputs = {builder.dense(x), builder.dense(kernel_indices(builder, indices))},
+                         .outputs = {{x->dtype, shape}},
+                         .can_fail = true,
+                         .descriptor = std::make_shared<Take>(axis)})[0];
 }
 
 void add_indexing_operators(std::vector<Operator>& table) {

@@ -61,7 +61,7 @@ Values define_matmul(Builder& builder, const Call& call) {
                                         with_axes({b->shape.begin(), b->shape.end() - 2}, 1, 1));
   batch.resize(batch.size() - 2);
   Value result = multiply(builder, builder.broadcast_to(a, with_axes(batch, rows, a_depth)),
-                          builder.broadcast_to(b, with_axes(batch, b_depth, columns)));
+                          builder.broadcast_to(b, with_axes(batch, b_depth, columns)), call.attrs["quantize_a"].flag());
   if (working != dtype) result = builder.cast(result, dtype);
   if (!a_is_vector && !b_is_vector) return {result};
   if (!a_is_vector) batch.push_back(rows);
@@ -71,21 +71,30 @@ Values define_matmul(Builder& builder, const Call& call) {
 
 }  // namespace
 
-Value multiply(Builder& builder, Value a, Value b) {
+Value multiply(Builder& builder, Value a, Value b, bool may_quantize) {
   TensorType result{a->dtype, a->shape};
   result.shape.back() = b->shape.back();
-  return builder.kernel(
-      {.inputs = {a, b},
-       .outputs = {result},
-       .role = a->dtype == DType::float32 ? KernelCall::Role::takes_epilogue : KernelCall::Role::plain,
-       .descriptor = std::make_shared<MatrixProduct>()})[0];
+  return builder.kernel({.inputs = {a, b},
+                         .outputs = {result},
+                         .role = size_of(a->dtype) == 4 ? KernelCall::Role::converts : KernelCall::Role::plain,
+                         .descriptor = std::make_shared<MatrixProduct>(may_quantize)})[0];
+}
+
+Value multiply(Builder& builder, const Values& inputs, const Weight& weight, LeftFormat left) {
+  TensorType result{left == LeftFormat::bytes ? DType::int32 : DType::float32, inputs[0]->shape};
+  result.shape.back() = weight.columns;
+  return builder.kernel({.inputs = inputs,
+                         .outputs = {result},
+                         .role = KernelCall::Role::converts,
+                         .descriptor = std::make_shared<WeightProduct>(weight, left)})[0];
 }
 
 void add_matmul_operators(std::vector<Operator>& operators) {
   operators.push_back({.name = "matmul",
                        .operands = {{"a", numbers}, {"b", numbers}},
                        .attributes = {{"transpose_a", Attribute::Kind::boolean, false},
-                                      {"transpose_b", Attribute::Kind::boolean, false}},
+                                      {"transpose_b", Attribute::Kind::boolean, false},
+                                      {"quantize_a", Attribute::Kind::boolean, false}},
                        .define = define_matmul});
 }
 

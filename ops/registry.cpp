@@ -12,6 +12,7 @@ void add_indexing_operators(std::vector<Operator>& table);
 void add_conv_operators(std::vector<Operator>& table);
 void add_matmul_operators(std::vector<Operator>& table);
 void add_pool_operators(std::vector<Operator>& table);
+void add_quantization_operators(std::vector<Operator>& table);
 void add_reduction_operators(std::vector<Operator>& table);
 void add_resize_operators(std::vector<Operator>& table);
 void add_searching_operators(std::vector<Operator>& table);
@@ -30,6 +31,7 @@ std::span<const Operator> builtin_operators() {
     add_conv_operators(*table);
     add_matmul_operators(*table);
     add_pool_operators(*table);
+    add_quantization_operators(*table);
     add_reduction_operators(*table);
     add_resize_operators(*table);
     add_searching_operators(*table);

@@ -1,9 +1,9 @@
-// Lets a product of two run-time tensors read its right factor where it lies. Exporters scale attention's keys and
-// repeat shared heads, which would each copy the whole cache.
+// Lets a product of two run-time tensors read its right factor where it lies. Exporters scale attention's keys, repeat
+// shared heads and widen float16, which would each copy the whole cache.
 #include <algorithm>
 
 #include "compiler/lower/planning.hpp"
-#include "compiler/rewrite/rewrite.hpp"
+#include "compiler/rewrite/quantized.hpp"
 #include "ops/kernels/product/matmul.hpp"
 
 namespace shapevm::compiler {
@@ -26,6 +26,13 @@ Value without_scale(Graph& graph, Value x, double& scale) {
     return graph.seen_as(edge->node->args[1 - side], *edge);
   }
   return x;
+}
+
+Value without_widening(Graph& graph, Value x) {
+  const Value halves = before_cast(graph, x, DType::float16);
+  if (halves == nullptr) return x;
+  const Dims& strides = edge_of(halves)->layout.strides;
+  return strides.back() == 1 || strides[strides.size() - 2] == 1 ? halves : x;
 }
 
 /// If `b` reads a copy that was made only to merge batch axes, splits the batch axes of both operands to match.
@@ -82,8 +89,8 @@ Value read_factor_in_place(Rewriting& context, const Node& node) {
     b = without_scale(graph, b, scale);
   }
   a = graph.refreshed(scale == 1 ? a : graph.map(Primitive::mul, {a, graph.scalar(scale, a->dtype)}));
-  b = graph.refreshed(b);
-  share_repeated_batches(graph, pool, a, b);
+  b = without_widening(graph, graph.refreshed(b));
+  if (share_repeated_batches(graph, pool, a, b)) b = without_widening(graph, b);
   return b == node.producer->args[1] ? nullptr : ops::multiply(graph, a, b);
 }
 

@@ -4,6 +4,8 @@ namespace shapevm::compiler {
 namespace {
 
 constexpr Rule rules[] = {
+    keep_weight_narrow,
+    keep_table_narrow,
     read_factor_in_place,
 };
 

@@ -30,6 +30,10 @@ const T* producer_as(const Node& node) {
   return dynamic_cast<const T*>(node.producer->descriptor.get());
 }
 
+/// Lets a product take in the nodes that widen its weight.
+ops::Value keep_weight_narrow(Rewriting& context, const Node& node);
+/// Lets a lookup in a widened table widen only the rows that it takes.
+ops::Value keep_table_narrow(Rewriting& context, const Node& node);
 /// Lets a product of two run-time tensors read its right factor where it lies.
 ops::Value read_factor_in_place(Rewriting& context, const Node& node);
 

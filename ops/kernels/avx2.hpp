@@ -7,7 +7,7 @@
 #include <cstdint>
 
 /// Marks a function that only runs when the program's Isa is not `portable`.
-#define SHAPEVM_AVX2 __attribute__((target("avx2,fma")))
+#define SHAPEVM_AVX2 __attribute__((target("avx2,fma,f16c,popcnt")))
 
 namespace shapevm::ops::avx2 {
 
@@ -21,6 +21,12 @@ SHAPEVM_AVX2 inline __m256i first_lanes(std::int64_t count) {
 SHAPEVM_AVX2 inline __m256 load(const std::byte* at) { return _mm256_loadu_ps(reinterpret_cast<const float*>(at)); }
 SHAPEVM_AVX2 inline __m256 load(const std::byte* at, __m256i mask) {
   return _mm256_maskload_ps(reinterpret_cast<const float*>(at), mask);
+}
+SHAPEVM_AVX2 inline __m256 load_halves(const std::byte* at) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(at)));
+}
+SHAPEVM_AVX2 inline __m256i load_integers(const std::byte* at) {
+  return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(at));
 }
 SHAPEVM_AVX2 inline void store(std::byte* at, __m256 value) { _mm256_storeu_ps(reinterpret_cast<float*>(at), value); }
 

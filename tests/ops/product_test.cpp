@@ -151,7 +151,7 @@ void check_matmul(Rig& rig, DType dtype, int64_t rows, int64_t columns, int64_t 
       wanted[i] = form < multiplies ? sums[i] + other.values[i] : sums[i] * other.values[i];
     }
   }
-  rig.check(plan_matmul(rig.request({a.layout, b.layout}, c, epilogue)), data, dtype, wanted);
+  rig.check(MatrixProduct().plan(rig.request({a.layout, b.layout}, c, epilogue)), data, dtype, wanted);
 }
 
 TEST_CASE("every tile shape is right and stays inside its operands", "[product]") {

@@ -8,6 +8,8 @@ namespace microsoft {
 std::span<const Converter> attention_converters();
 std::span<const Converter> dense_converters();
 std::span<const Converter> normalization_converters();
+// Each file of this folder gives its converters.
+std::span<const Converter> block_quantized_converters();
 
 }  // namespace microsoft
 
@@ -57,6 +59,7 @@ Domain microsoft_domain() {
   domain.families.push_back(microsoft::attention_converters());
   domain.families.push_back(microsoft::dense_converters());
   domain.families.push_back(microsoft::normalization_converters());
+  domain.families.push_back(microsoft::block_quantized_converters());
   return domain;
 }
 

@@ -1,4 +1,6 @@
 // Linear quantization. Casts to integers saturate, so nothing here clamps.
+#include "onnx/converters/standard/quantization.hpp"
+
 #include "onnx/converter.hpp"
 
 namespace shapevm::onnx {
@@ -33,42 +35,57 @@ Results quantize(const Use& use) {
 }
 
 Results dequantize(const Use& use) {
-  const Value scale = use.input(1), zero = use.optional_input(2);
-  Value y = cast(use.input(0), DType::float32);
-  if (zero) y = y - cast(spread(use, zero), DType::float32);
-  y = y * cast(spread(use, scale), DType::float32);
-  return shaped_like_input(use, cast(y, use.dtype("output_dtype", scale.dtype())));
+  const std::int64_t block = use.integer("block_size", 0);
+  const auto parameter = [&](Value given) {
+    return !given || block != 0 || is_constant_scalar(given) ? given : reshape(given, Integers{-1});
+  };
+  const Value scale = use.input(1);
+  const Value y = emit_as_held("dequantize", {use.input(0), parameter(scale), parameter(use.optional_input(2))},
+                               {{"axis", use.axis("axis", 1)}, {"block_size", block}});
+  return cast(y, use.dtype("output_dtype", is_float(scale.dtype()) ? scale.dtype() : DType::float32));
 }
 
-Results dynamic_quantize(const Use& use) {
-  const Value x = use.input(0);
-  const Value lowest = emit("min", {emit("reduce_min", {x}), 0});
-  const Value span = emit("max", {emit("reduce_max", {x}), 0}) - lowest;
-  const Value scale = where(equal(span, 0), 1, span / 255);
-  const Value zero = emit("round", {clamp(0 - lowest / scale, 0, 255)});
-  return Values{cast(emit("round", {x / scale}) + zero, DType::uint8), scale, cast(zero, DType::uint8)};
+Results dynamic_quantize(const Use& use) { return emit_many("dynamic_quantize", {use.input(0)}, 3); }
+
+/// A vector has a value for each row.
+Value for_rows(Value parameter) {
+  return reshape(parameter, concat({slice(shape_of(parameter), 0, 0, -2), Integers{-1, 1}}));
+}
+
+Value centred_product(Value a, Value a_zero, Value b, Value b_zero, DType dtype) {
+  a = cast(a, dtype);
+  b = cast(b, dtype);
+  if (a_zero) {
+    const Value shape = shape_of(a);
+    a = reshape(a - for_rows(cast(a_zero, dtype)), shape);
+  }
+  return emit("matmul", {a, b_zero ? b - cast(b_zero, dtype) : b});
 }
 
 Results matmul_integer(const Use& use) {
-  Value a = cast(use.input(0), DType::int32), b = cast(use.input(1), DType::int32);
-  if (const Value zero = cast(use.optional_input(2), DType::int32)) {
-    // A vector has one zero point for each row.
-    const Value column = reshape(zero, concat({slice(shape_of(zero), 0, 0, -2), Integers{-1, 1}}));
-    const Value shape = shape_of(a);
-    a = reshape(a - column, shape);
-  }
-  if (const Value zero = cast(use.optional_input(3), DType::int32)) b = b - zero;
-  return emit("matmul", {a, b});
+  return integer_product(use.input(0), use.optional_input(2), use.input(1), use.optional_input(3));
+}
+
+Results quantized_matmul(const Use& use) {
+  const Value a = use.input(0), b = use.input(3), zero = use.input(7);
+  const bool are_integers = is_integer(a.dtype()) && is_integer(b.dtype());
+  const Value sums = centred_product(a, use.input(2), b, use.input(5), are_integers ? DType::int32 : DType::float32);
+  const Value scale = for_rows(widen(use.input(1))) * widen(use.input(4)) / for_rows(widen(use.input(6)));
+  const Value y = reshape(cast(sums, DType::float32) * scale, shape_of(sums));
+  return cast((is_integer(zero.dtype()) ? emit("round", {y}) : y) + cast(zero, DType::float32), zero.dtype());
 }
 
 constexpr Converter converters[] = {
-    {"DequantizeLinear", dequantize},
-    {"DynamicQuantizeLinear", dynamic_quantize},
-    {"MatMulInteger", matmul_integer},
+    {"DequantizeLinear", dequantize},  {"DynamicQuantizeLinear", dynamic_quantize},
+    {"MatMulInteger", matmul_integer}, {"QLinearMatMul", quantized_matmul},
     {"QuantizeLinear", quantize},
 };
 
 }  // namespace
+
+Value integer_product(Value a, Value a_zero, Value b, Value b_zero) {
+  return centred_product(a, a_zero, b, b_zero, DType::int32);
+}
 
 std::span<const Converter> quantization_converters() { return converters; }
 

@@ -22,6 +22,14 @@ struct SliceIndexing {
 KernelPlan plan_gather_slices(const KernelRequest& request, SliceIndexing indexing);
 KernelPlan plan_scatter_slices(const KernelRequest& request, int depth, std::optional<Primitive> primitive);
 
+/// `plan_gather_slices` along one axis, as np.take.
+struct Take final : Descriptor {
+  explicit Take(int along) : axis(along) {}
+  KernelPlan plan(const KernelRequest& request) const override { return plan_gather_slices(request, {axis}); }
+
+  int axis;
+};
+
 KernelPlan plan_gather_elements(const KernelRequest& request, int axis);
 /// The data must be dense.
 KernelPlan plan_scatter_elements(const KernelRequest& request, int axis, std::optional<Primitive> primitive);

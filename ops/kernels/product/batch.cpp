@@ -14,7 +14,8 @@ bool can_join_rows(const std::vector<Strided>& operands, int right_factors, std:
 
 }  // namespace
 
-Batch::Batch(std::vector<Strided> operands, int right_factors, Dims& plan_slots, Dim& rows, Dim& count)
+Batch::Batch(std::vector<Strided> operands, int right_factors, Dims& plan_slots, Dim& rows, Dim& count,
+             bool holds_weight)
     : first_slot_(static_cast<int>(plan_slots.size())), operands_(static_cast<int>(operands.size())) {
   const Dims shape = operands[0].shape;
   const std::size_t row_axis = shape.size() - 2;
@@ -22,7 +23,7 @@ Batch::Batch(std::vector<Strided> operands, int right_factors, Dims& plan_slots,
   std::vector<std::size_t> kept;
   for (std::size_t axis = row_axis; axis-- > 0;) {
     if (shape[axis] == 1) continue;
-    if (right_factors == 0 || !can_join_rows(operands, right_factors, axis, rows)) {
+    if ((right_factors == 0 && !holds_weight) || !can_join_rows(operands, right_factors, axis, rows)) {
       kept.insert(kept.begin(), axis);
       continue;
     }
@@ -72,12 +73,14 @@ void BlockFormula::append_code(std::vector<const jit::Code*>& code) const {
 }
 
 void BlockFormula::apply(const Matrices& operands, const Unit& unit, std::byte* block, std::int64_t block_row,
-                         std::byte* scratch) const noexcept {
+                         std::byte* to, std::int64_t to_row, std::byte* scratch) const noexcept {
   const int count = static_cast<int>(element_sizes_.size()) + 2;
   void* data[Formula::max_loads + 2];
   std::int64_t strides[2 * (Formula::max_loads + 2)];
-  data[0] = data[count - 1] = block;
-  strides[0] = strides[count - 1] = block_row / 4;
+  data[0] = block;
+  data[count - 1] = to;
+  strides[0] = block_row / 4;
+  strides[count - 1] = to_row;
   strides[count] = strides[2 * count - 1] = 1;
   for (int i = 1; i < count - 1; ++i) {
     const int operand = first_operand_ + i - 1;
@@ -88,6 +91,18 @@ void BlockFormula::apply(const Matrices& operands, const Unit& unit, std::byte* 
   }
   const std::int64_t sizes[] = {unit.rows, unit.columns};
   loop_->run(data, sizes, strides, scratch);
+}
+
+BlockOutput::BlockOutput(const KernelRequest& request, int first_operand, bool tiles_add)
+    : output_(first_operand + static_cast<int>(request.epilogue.operands.size())),
+      element_(static_cast<int>(size_of(request.outputs[0].dtype))),
+      adds_(tiles_add && request.epilogue.only_adds),
+      is_staged_(element_ != 4 && !request.epilogue.formula.terms.empty()) {
+  if (!adds_) formula_ = BlockFormula(request.planner.code(), request.epilogue, first_operand);
+}
+
+Dim BlockOutput::scratch_bytes(Dim rows, Dim columns, Dim for_sums) const {
+  return (is_staged_ ? rows * (columns * 4 + 128) : 0) + max(for_sums, formula_.scratch_bytes(columns));
 }
 
 }  // namespace shapevm::ops

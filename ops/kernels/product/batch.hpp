@@ -27,9 +27,10 @@ struct Matrices {
 /// right factors, and all others have the rows of operand 0.
 class Batch {
  public:
-  /// Moves batch axes into the rows where there are right factors, these are shared, and all strides allow it.
-  /// Appends to `plan_slots`.
-  Batch(std::vector<Strided> operands, int right_factors, Dims& plan_slots, Dim& rows, Dim& count);
+  /// Moves batch axes into the rows where there are right factors, these are shared, and all strides allow it. A kernel
+  /// that `holds_weight` has a shared one of its own. Appends to `plan_slots`.
+  Batch(std::vector<Strided> operands, int right_factors, Dims& plan_slots, Dim& rows, Dim& count,
+        bool holds_weight = false);
 
   Matrices locate(const KernelArgs& args, std::int64_t index) const noexcept {
     const std::int64_t* sizes = args.slots + first_slot_;
@@ -98,7 +99,7 @@ void for_each_unit(const KernelArgs& args, const Blocks& rows, const Blocks& col
   }
 }
 
-/// A formula that rewrites a float32 block in place. It may be empty.
+/// A formula over a block of 4-byte elements. It may be empty.
 class BlockFormula {
  public:
   BlockFormula() = default;
@@ -113,13 +114,71 @@ class BlockFormula {
 
   /// `block` holds the unit's part of the result, with rows `block_row` bytes apart.
   void apply(const Matrices& operands, const Unit& unit, std::byte* block, std::int64_t block_row,
-             std::byte* scratch) const noexcept;
+             std::byte* scratch) const noexcept {
+    apply(operands, unit, block, block_row, block, block_row / 4, scratch);
+  }
+  /// The same into `to`, whose row stride counts elements.
+  void apply(const Matrices& operands, const Unit& unit, std::byte* block, std::int64_t block_row, std::byte* to,
+             std::int64_t to_row, std::byte* scratch) const noexcept;
 
  private:
   std::shared_ptr<const FormulaLoop> loop_;
   int first_operand_ = 0;
   std::vector<int> element_sizes_;
   std::string description_;
+};
+
+/// Takes a kernel's raw sums to its output, through its epilogue, which may end in any dtype.
+class BlockOutput {
+ public:
+  /// Where the tiles write one unit, and what they add. Strides count bytes.
+  struct Place {
+    std::byte* c;
+    std::int64_t c_row;
+    const std::byte* addend;
+    std::int64_t addend_row;
+    std::byte* scratch;  ///< What is left of it.
+  };
+
+  /// The epilogue's operands are those of a Batch from `first_operand` on, and the output follows them. Only sums of 4
+  /// bytes take an epilogue. With `tiles_add`, one that only adds is left to the tiles.
+  BlockOutput(const KernelRequest& request, int first_operand, bool tiles_add = true);
+
+  /// For units of up to this size, whose sums need `for_sums`.
+  Dim scratch_bytes(Dim rows, Dim columns, Dim for_sums) const;
+  void append_code(std::vector<const jit::Code*>& code) const { formula_.append_code(code); }
+  std::string description() const { return adds_ ? ", then $0 + $1" : formula_.description(); }
+
+  Place place(const Matrices& operands, const Unit& unit, std::byte* scratch) const noexcept {
+    Place found{destination(operands, unit), operands.row_strides[output_] * element_, nullptr, 0, scratch};
+    if (is_staged_) {
+      found.c = scratch;
+      found.c_row = padded_row(unit.columns * 4);
+      found.scratch += unit.rows * found.c_row;
+    } else if (adds_) {
+      const Matrix addend = operands.matrix(output_ - 1, element_).from(unit.row, unit.column);
+      found.addend = addend.data;
+      found.addend_row = addend.row_stride;
+    }
+    return found;
+  }
+
+  void finish(const Matrices& operands, const Unit& unit, const Place& sums) const noexcept {
+    if (!formula_) return;
+    formula_.apply(operands, unit, sums.c, sums.c_row, destination(operands, unit), operands.row_strides[output_],
+                   sums.scratch);
+  }
+
+ private:
+  std::byte* destination(const Matrices& operands, const Unit& unit) const noexcept {
+    return operands.data[output_] + (unit.row * operands.row_strides[output_] + unit.column) * element_;
+  }
+
+  int output_;
+  int element_;
+  bool adds_;
+  bool is_staged_;  ///< The output's elements have another size, so the sums lie in the scratch.
+  BlockFormula formula_;
 };
 
 }  // namespace shapevm::ops

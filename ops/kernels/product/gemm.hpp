@@ -1,9 +1,10 @@
-// One matrix product, blocked for the caches: what matmul, attention and convolution have in common.
+// One product of two run-time matrices, blocked for the caches.
 #pragma once
 
 #include "ops/kernels/kernel.hpp"
 #include "ops/kernels/product/matrix.hpp"
 #include "ops/kernels/product/tiles.hpp"
+#include "ops/kernels/product/weights/weight.hpp"
 
 namespace shapevm::ops {
 
@@ -18,6 +19,10 @@ struct Product {
   std::int64_t depth;
   const std::byte* addend = nullptr;
   std::int64_t addend_row = 0;
+  /// Of the product that this is a block of. Only these choose the order of the sums, so that how the work is shared
+  /// changes no result.
+  std::int64_t whole_rows = rows;
+  std::int64_t whole_columns = columns;
 
   /// Up to `most` rows, starting at `first`.
   Product some_rows(std::int64_t first, std::int64_t most) const {
@@ -36,35 +41,36 @@ class Gemm : public Tiles {
   /// The most columns of b that are packed at a time.
   static constexpr std::int64_t column_block = 256;
 
-  Gemm(jit::CodeCache& cache, DType dtype);
+  /// `right` is the dtype of b. A float16 one goes with float32.
+  Gemm(jit::CodeCache& cache, DType right);
+
+  int right_element() const { return right_element_; }
+  std::vector<const jit::Code*> code() const;
 
   /// Takes operands with any strides. `scratch` is 64-byte aligned.
   void multiply(const Product& product, std::byte* scratch) const noexcept;
   Dim scratch_bytes(Dim rows, Dim columns, Dim depth) const;
 
-  /// The constant matrix `b` in the order in which `multiply_packed` reads it, in blocks of `block` columns, a
-  /// multiple of `panel_columns`. The block that starts at column j is at element j * depth.
-  Tensor pack(Planner& planner, const Strided& b, std::int64_t block) const;
-  /// `product.b.data` is one such block, and `end` is the end of them all. Takes at most `row_block` rows.
-  void multiply_packed(const Product& product, const std::byte* end, std::byte* scratch) const noexcept;
-  Dim packed_scratch_bytes(Dim rows, Dim depth) const;
+  // For a b that several products share.
+  Dim packed_bytes(Dim columns, Dim depth) const { return depth * round_up(columns * element(), panel_bytes()); }
+  void pack(const Matrix& b, std::int64_t columns, std::int64_t depth, std::byte* to) const noexcept;
+  /// `product.b.data` is what `pack` wrote. Takes at most `row_block` rows.
+  void multiply_packed(const Product& product, std::byte* scratch) const noexcept;
 
  private:
   bool multiply_by_dots(const Product& product) const noexcept;
+  bool is_streamed(const Product& product) const noexcept;
+  std::int64_t next_depth(const Product& product, std::int64_t first) const noexcept;
   void multiply_in_place(const Product& product, std::byte* scratch) const noexcept;
-  /// Whether the rows of a fall into so few cache sets that a padded copy pays.
-  bool rows_collide(const Product& product) const noexcept;
+  void multiply_by_panels(const Product& product, std::byte* scratch) const noexcept;
   /// Arguments for the depths [first, first + depth), with b as consecutive panels. May copy a to `scratch`.
   jit::TileArgs block_args(const Product& product, std::int64_t first, std::int64_t depth,
                            std::byte* scratch) const noexcept;
 
   Isa isa_;
-  DType dtype_;
-  int element_;
+  int right_element_;
+  Tiles in_place_;  ///< Those that read b in its own dtype.
   std::int64_t l2_bytes_;
 };
-
-/// Uninitialized bytes for a packed weight, on huge pages where it fills them.
-Tensor allocate_weight(std::int64_t bytes);
 
 }  // namespace shapevm::ops

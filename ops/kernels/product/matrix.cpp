@@ -2,12 +2,28 @@
 
 #include <algorithm>
 
+#include "core/half.hpp"
 #include "ops/kernels/avx2.hpp"
 
 namespace shapevm::ops {
 namespace {
 
 using avx2::lanes;
+
+/// Eight elements of 4 bytes, or of float16.
+template <int element>
+SHAPEVM_AVX2 inline __m256 load_vector(const std::byte* at) {
+  return element == 4 ? avx2::load(at) : avx2::load_halves(at);
+}
+
+/// Fewer than eight, and zeros.
+template <int element>
+SHAPEVM_AVX2 inline __m256 load_part(const std::byte* at, std::int64_t count) {
+  if (element == 4) return avx2::load(at, avx2::first_lanes(count));
+  std::byte halves[2 * lanes] = {};
+  std::memcpy(halves, at, 2 * count);
+  return avx2::load_halves(halves);
+}
 
 SHAPEVM_AVX2 inline void transpose_vectors(__m256 (&v)[lanes]) {
   __m256 pairs[lanes];
@@ -30,7 +46,8 @@ SHAPEVM_AVX2 inline void transpose_vectors(__m256 (&v)[lanes]) {
   }
 }
 
-/// `copy_matrix` for 4-byte elements whose columns are contiguous. Columns past the last repeat it.
+/// Makes contiguous rows of 4-byte elements from contiguous columns. Columns past the last repeat it.
+template <int element>
 SHAPEVM_AVX2 void transpose_words(const Matrix& from, std::int64_t rows, std::int64_t columns, std::byte* to,
                                   std::int64_t to_row) {
   for (std::int64_t column = 0; column < columns; column += lanes) {
@@ -42,15 +59,14 @@ SHAPEVM_AVX2 void transpose_words(const Matrix& from, std::int64_t rows, std::in
     std::int64_t row = 0;
     for (; row + lanes <= rows; row += lanes) {
 #pragma GCC unroll 8
-      for (int i = 0; i < lanes; ++i) v[i] = avx2::load(sources[i] + row * 4);
+      for (int i = 0; i < lanes; ++i) v[i] = load_vector<element>(sources[i] + row * element);
       transpose_vectors(v);
 #pragma GCC unroll 8
       for (int i = 0; i < lanes; ++i, target += to_row) avx2::store(target, v[i]);
     }
     if (row == rows) continue;
-    const __m256i mask = avx2::first_lanes(rows - row);
 #pragma GCC unroll 8
-    for (int i = 0; i < lanes; ++i) v[i] = avx2::load(sources[i] + row * 4, mask);
+    for (int i = 0; i < lanes; ++i) v[i] = load_part<element>(sources[i] + row * element, rows - row);
     transpose_vectors(v);
 #pragma GCC unroll 8
     for (int i = 0; i < lanes; ++i) {
@@ -60,6 +76,7 @@ SHAPEVM_AVX2 void transpose_words(const Matrix& from, std::int64_t rows, std::in
 }
 
 /// `pack_panels` for contiguous rows. A few rows at a time, so that both sides move in whole runs of cache lines.
+template <int element>
 SHAPEVM_AVX2 void pack_rows(const Matrix& from, std::int64_t rows, std::int64_t width, std::int64_t panel,
                             std::byte* to) {
   constexpr std::int64_t run = 8;
@@ -67,21 +84,21 @@ SHAPEVM_AVX2 void pack_rows(const Matrix& from, std::int64_t rows, std::int64_t 
     const std::int64_t count = std::min(run, rows - first);
     const std::int64_t ahead = first + 2 * run <= rows ? run * from.row_stride : 0;
     for (std::int64_t column = 0; column < width; column += 64) {
-      const std::byte* source = from.data + first * from.row_stride + column;
+      const std::byte* source = from.data + first * from.row_stride + column / 4 * element;
       std::byte* target = to + (column & -panel) * rows + first * panel + (column & (panel - 1));
       if (column + 64 <= width) {
         for (std::int64_t i = 0; i < count; ++i, source += from.row_stride, target += panel) {
           __builtin_prefetch(source + ahead);
-          avx2::store(target, avx2::load(source));
-          avx2::store(target + 32, avx2::load(source + 32));
+          avx2::store(target, load_vector<element>(source));
+          avx2::store(target + 32, load_vector<element>(source + lanes * element));
         }
         continue;
       }
       const std::int64_t whole = (width - column) & 32;
-      const __m256i mask = avx2::first_lanes((width - column) % 32 / 4);
+      const std::int64_t rest = (width - column) % 32 / 4;
       for (std::int64_t i = 0; i < count; ++i, source += from.row_stride, target += panel) {
-        if (whole != 0) avx2::store(target, avx2::load(source));
-        if (column + whole < width) avx2::store(target + whole, avx2::load(source + whole, mask));
+        if (whole != 0) avx2::store(target, load_vector<element>(source));
+        if (rest != 0) avx2::store(target + whole, load_part<element>(source + whole / 4 * element, rest));
       }
     }
   }
@@ -92,54 +109,78 @@ void copy_words(const Matrix& from, std::int64_t rows, std::int64_t columns, std
   const std::int64_t padded = round_up(columns, 32 / sizeof(Word));
   for (std::int64_t row = 0; row < rows; ++row, to += to_row) {
     for (std::int64_t column = 0; column < padded; ++column) {
-      store_at(to + column * sizeof(Word), 0, column < columns ? load_at<Word>(from.from(row, column).data) : 0);
+      store_at(to + column * sizeof(Word), 0, column < columns ? load_at<Word>(from.from(row, column).data) : Word{0});
     }
   }
 }
 
-/// Lane i of the result is the sum of the lanes of v[i].
-SHAPEVM_AVX2 inline __m256 sum_each(const __m256 (&v)[lanes]) {
-  const __m256 low = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
-  const __m256 high = _mm256_hadd_ps(_mm256_hadd_ps(v[4], v[5]), _mm256_hadd_ps(v[6], v[7]));
-  return _mm256_add_ps(_mm256_blend_ps(low, high, 0xf0), _mm256_permute2f128_ps(low, high, 0x21));
+void widen_halves(const Matrix& from, std::int64_t rows, std::int64_t columns, std::byte* to, std::int64_t to_row) {
+  for (std::int64_t row = 0; row < rows; ++row, to += to_row) {
+    for (std::int64_t column = 0; column < round_up(columns, lanes); ++column) {
+      store_at(to, column, column < columns ? from_float16(load_at<std::uint16_t>(from.from(row, column).data)) : 0);
+    }
+  }
 }
 
-SHAPEVM_AVX2 void vector_dot_products(const std::byte* vector, const Matrix& rows, std::int64_t count,
-                                      std::int64_t depth, const std::byte* addend, std::byte* to) {
-  const std::int64_t whole = depth / lanes * 32;
-  const __m256i tail = avx2::first_lanes(depth % lanes);
-  for (std::int64_t first = 0; first < count; first += lanes) {
-    const std::byte* sources[lanes];
-    __m256 sums[lanes];
-#pragma GCC unroll 8
-    for (int i = 0; i < lanes; ++i) {
-      sources[i] = rows.data + std::min(first + i, count - 1) * rows.row_stride;
-      sums[i] = _mm256_setzero_ps();
+constexpr int dot_columns = 4;
+
+/// `rows` rows of c from `row` on, at the columns from `first` on. Those past the last repeat it.
+template <int element, int rows>
+[[gnu::always_inline]] SHAPEVM_AVX2 inline void dot_tile(const Dots& dots, std::int64_t row, std::int64_t first,
+                                                         std::int64_t ahead) {
+  const std::int64_t count = std::min<std::int64_t>(dots.b_rows - first, dot_columns);
+  const std::byte* a = dots.a.from(row, 0).data;
+  const std::byte* sources[dot_columns];
+#pragma GCC unroll 4
+  for (int j = 0; j < dot_columns; ++j) sources[j] = dots.b.from(first + std::min<std::int64_t>(j, count - 1), 0).data;
+  __m256 sums[rows][dot_columns] = {};
+  __m256 x[rows];
+  std::int64_t k = 0;
+  for (; k + lanes <= dots.depth; k += lanes) {
+#pragma GCC unroll 3
+    for (int i = 0; i < rows; ++i) x[i] = avx2::load(a + i * dots.a.row_stride + k * 4);
+#pragma GCC unroll 4
+    for (int j = 0; j < dot_columns; ++j) {
+      __builtin_prefetch(sources[j] + k * element + ahead, 0, 2);
+      const __m256 y = load_vector<element>(sources[j] + k * element);
+#pragma GCC unroll 3
+      for (int i = 0; i < rows; ++i) sums[i][j] = _mm256_fmadd_ps(x[i], y, sums[i][j]);
     }
-    // Consecutive rows are prefetched a group ahead, as one stream.
-    const bool streams = rows.row_stride == depth * 4 && first + 2 * lanes <= count;
-    const std::byte* ahead = streams ? sources[0] + lanes * rows.row_stride : vector;
-    const std::int64_t ahead_step = streams ? 256 : 0;
-    for (std::int64_t at = 0; at < whole; at += 32, ahead += ahead_step) {
-      const __m256 x = avx2::load(vector + at);
-#pragma GCC unroll 8
-      for (int i = 0; i < lanes; ++i) {
-        if (i % 2 == 0) __builtin_prefetch(ahead + i * 32, 0, 2);
-        sums[i] = _mm256_fmadd_ps(x, avx2::load(sources[i] + at), sums[i]);
+  }
+  if (k < dots.depth) {
+#pragma GCC unroll 4
+    for (int j = 0; j < dot_columns; ++j) {
+      const __m256 y = load_part<element>(sources[j] + k * element, dots.depth - k);
+#pragma GCC unroll 3
+      for (int i = 0; i < rows; ++i) {
+        sums[i][j] = _mm256_fmadd_ps(load_part<4>(a + i * dots.a.row_stride + k * 4, dots.depth - k), y, sums[i][j]);
       }
     }
-    if (depth % lanes != 0) {
-      const __m256 x = avx2::load(vector + whole, tail);
-#pragma GCC unroll 8
-      for (int i = 0; i < lanes; ++i) sums[i] = _mm256_fmadd_ps(x, avx2::load(sources[i] + whole, tail), sums[i]);
+  }
+#pragma GCC unroll 3
+  for (int i = 0; i < rows; ++i) {
+    const __m256 halves =
+        _mm256_hadd_ps(_mm256_hadd_ps(sums[i][0], sums[i][1]), _mm256_hadd_ps(sums[i][2], sums[i][3]));
+    __m128 result = _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1);
+    if (dots.addend.data != nullptr) {
+      result += _mm256_castps256_ps128(load_part<4>(dots.addend.from(row + i, first).data, count));
     }
-    __m256 result = sum_each(sums);
-    const std::int64_t left = std::min<std::int64_t>(count - first, lanes);
-    if (addend != nullptr) {
-      const std::byte* at = addend + first * 4;
-      result = _mm256_add_ps(result, left == lanes ? avx2::load(at) : avx2::load(at, avx2::first_lanes(left)));
-    }
-    avx2::store(to + first * 4, result, left);
+    std::byte* to = dots.c + (row + i) * dots.c_row + first * 4;
+    if (count == dot_columns) _mm_storeu_ps(reinterpret_cast<float*>(to), result);
+    if (count < dot_columns) avx2::store(to, _mm256_castps128_ps256(result), count);
+  }
+}
+
+template <int element>
+SHAPEVM_AVX2 void all_dot_products(const Dots& given) {
+  const Dots dots = given;  // Which no store can change.
+  const std::int64_t rows_ahead = round_up(divide_up(4096, dots.depth * element + 1), dot_columns);
+  for (std::int64_t first = 0; first < dots.b_rows; first += dot_columns) {
+    const std::int64_t ahead = first + rows_ahead < dots.b_rows ? rows_ahead * dots.b.row_stride : 0;
+    std::int64_t row = 0;
+    for (; row + 3 <= dots.a_rows; row += 3) dot_tile<element, 3>(dots, row, first, ahead);
+    if (row + 2 == dots.a_rows) dot_tile<element, 2>(dots, row, first, ahead);
+    if (row + 1 == dots.a_rows) dot_tile<element, 1>(dots, row, first, ahead);
   }
 }
 
@@ -158,8 +199,10 @@ void copy_matrix(Isa isa, int element, const Matrix& from, std::int64_t rows, st
     }
   } else if (element == 8) {
     copy_words<std::uint64_t>(from, rows, columns, to, to_row);
+  } else if (element == 2) {
+    copy_words<std::uint16_t>(from, rows, columns, to, to_row);
   } else if (from.row_stride == 4 && isa != Isa::portable) {
-    transpose_words(from, rows, columns, to, to_row);
+    transpose_words<4>(from, rows, columns, to, to_row);
   } else {
     copy_words<std::uint32_t>(from, rows, columns, to, to_row);
   }
@@ -169,18 +212,23 @@ void pack_panels(Isa isa, int element, const Matrix& from, std::int64_t rows, st
                  std::byte* to) noexcept {
   const int panel = jit::panel_bytes(isa);
   if (from.column_stride == element && isa != Isa::portable) {
-    pack_rows(from, rows, columns * element, panel, to);
+    (element == 2 ? pack_rows<2> : pack_rows<4>)(from, rows, columns * std::max(element, 4), panel, to);
     return;
   }
-  const std::int64_t step = element == 4 ? panel / 4 : panel / 8;
+  const std::int64_t step = element == 8 ? panel / 8 : panel / 4;
   for (std::int64_t column = 0; column < columns; column += step, to += rows * panel) {
-    copy_matrix(isa, element, from.from(0, column), rows, std::min(step, columns - column), to, panel);
+    const std::int64_t count = std::min(step, columns - column);
+    if (element != 2) {
+      copy_matrix(isa, element, from.from(0, column), rows, count, to, panel);
+    } else {
+      (from.row_stride == 2 && isa != Isa::portable ? transpose_words<2> : widen_halves)(from.from(0, column), rows,
+                                                                                         count, to, panel);
+    }
   }
 }
 
-void dot_products(const std::byte* vector, const Matrix& rows, std::int64_t count, std::int64_t depth,
-                  const std::byte* addend, std::byte* to) noexcept {
-  vector_dot_products(vector, rows, count, depth, addend, to);
+void dot_products(const Dots& dots) noexcept {
+  (dots.b.column_stride == 2 ? all_dot_products<2> : all_dot_products<4>)(dots);
 }
 
 }  // namespace shapevm::ops

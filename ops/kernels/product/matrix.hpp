@@ -22,17 +22,45 @@ struct Matrix {
   Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
-/// Copies elements of 4 or 8 bytes into contiguous rows, which must have room up to a multiple of 32 bytes.
+/// Copies elements of 2, 4 or 8 bytes into contiguous rows, which must have room up to a multiple of 32 bytes.
 void copy_matrix(Isa isa, int element, const Matrix& from, std::int64_t rows, std::int64_t columns, std::byte* to,
                  std::int64_t to_row) noexcept;
+
+/// A stride for copied rows of this many bytes, which spreads them over the cache's sets.
+constexpr std::int64_t padded_row(std::int64_t bytes) { return round_up(bytes, 64) + 64; }
+/// Whether the rows of a left factor fall into so few cache sets that a padded copy pays.
+inline bool rows_collide(const Matrix& a, std::int64_t rows, std::int64_t result_columns) {
+  return a.row_stride % 2048 == 0 && rows >= 6 && result_columns >= 64;
+}
+/// A left factor as the tiles read it: `a` itself, or a copy in `scratch` with padded rows.
+inline Matrix contiguous_rows(Isa isa, int element, const Matrix& a, std::int64_t rows, std::int64_t depth,
+                              std::int64_t result_columns, std::byte* scratch) noexcept {
+  if (a.column_stride == element && !rows_collide(a, rows, result_columns)) return a;
+  copy_matrix(isa, element, a, rows, depth, scratch, padded_row(depth * element));
+  return {scratch, padded_row(depth * element), element};
+}
+
+// In what follows, an element of 2 bytes is a float16, which is read as float32.
 
 /// Copies `from` into consecutive panels, each of `rows` rows of jit::panel_bytes. For the vector tiles, rows are
 /// padded to a multiple of 32 bytes with zeros or copies, since stray subnormals there would be slow.
 void pack_panels(Isa isa, int element, const Matrix& from, std::int64_t rows, std::int64_t columns,
                  std::byte* to) noexcept;
 
-/// to[i] = the float32 dot product of `vector` and the contiguous row i of `rows`, plus addend[i] if given. Needs AVX2.
-void dot_products(const std::byte* vector, const Matrix& rows, std::int64_t count, std::int64_t depth,
-                  const std::byte* addend, std::byte* to) noexcept;
+/// c[i][j] = the dot product of row i of `a` and row j of `b`, plus addend[i][j] if given. All rows are contiguous, and
+/// all but those of `b` are float32.
+struct Dots {
+  Matrix a;
+  std::int64_t a_rows;
+  Matrix b;
+  std::int64_t b_rows;
+  std::int64_t depth;
+  Matrix addend;
+  std::byte* c;
+  std::int64_t c_row;
+};
+
+/// Needs AVX2. Reads `b` from memory once.
+void dot_products(const Dots& dots) noexcept;
 
 }  // namespace shapevm::ops
