@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "core/limits.hpp"
@@ -105,7 +106,8 @@ Value Body::add_input(bytecode::Input input, Value fallback) {
 }
 
 void Body::add_output(Value value, std::string_view name) {
-  if (value.constant() || registers_[value.id].name != name) {
+  const bool is_named_otherwise = registers_[value.id].claim != no_claim && registers_[value.id].name != name;
+  if (value.constant() || is_named_otherwise) {
     const Value source = std::exchange(value, add_register(value.type()));
     move(value, source);
   }
@@ -226,6 +228,34 @@ void Body::branch(Value condition, const std::string& then, const std::string& o
 
 void Body::move_up(std::size_t first, std::size_t destination) {
   std::rotate(lines_.begin() + destination, lines_.begin() + first, lines_.end());
+}
+
+std::optional<Body::Excerpt> Body::excerpt(std::size_t first, std::size_t last, const Values& outputs) {
+  excerpted_ += last - first;
+  if (excerpted_ > limits::instructions) return std::nullopt;
+  Excerpt excerpt{{.name = "main"}};
+  std::unordered_set<std::size_t> seen;
+  const auto name_in_excerpt = [&](Value value, bool is_read) {
+    std::string name = cat({"r", value.id});
+    if (seen.insert(value.id).second && is_read && value.type().is_tensor()) {
+      excerpt.function.inputs.push_back({.name = name, .dtype = value.held().dtype()});
+      excerpt.inputs.push_back(value.held());
+    }
+    return name;
+  };
+  for (const Line& line : std::span(lines_).subspan(first, last - first)) {
+    if (line.outs.empty()) continue;
+    bytecode::Instruction instruction{.op = line.instruction.op, .args = line.instruction.args};
+    // An inner loop's excerpt is an attribute, and would be quoted once more at each level.
+    if (line.outs[0].type().is_tensor()) instruction.attrs = line.instruction.attrs;
+    for (std::size_t i = 0; i < line.args.size(); ++i) {
+      if (line.args[i]) instruction.args[i] = {Operand::Kind::name, name_in_excerpt(line.args[i], true)};
+    }
+    for (const Value out : line.outs) instruction.outs.push_back(name_in_excerpt(out, false));
+    excerpt.function.code.push_back(std::move(instruction));
+  }
+  for (const Value output : outputs) excerpt.function.outputs.push_back(name_in_excerpt(output, true));
+  return excerpt;
 }
 
 void Body::settle_names() {

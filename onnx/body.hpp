@@ -105,6 +105,13 @@ class Body {
   std::size_t position() const { return lines_.size(); }
   /// Moves the instructions from `first` on to `destination`, which is earlier.
   void move_up(std::size_t first, std::size_t destination);
+  /// Some instructions as a function of their own, without their labels and branches.
+  struct Excerpt {
+    bytecode::Function function;
+    Values inputs;  ///< What each input of the function stands for.
+  };
+  /// Nothing once the excerpts together pass the instruction limit.
+  std::optional<Excerpt> excerpt(std::size_t first, std::size_t last, const Values& outputs);
 
   bytecode::Program finish() &&;
 
@@ -141,6 +148,7 @@ class Body {
   Values outputs_;
   std::map<std::string, Value> scalars_;
   std::size_t labels_ = 0;
+  std::size_t excerpted_ = 0;
 };
 
 }  // namespace shapevm::onnx

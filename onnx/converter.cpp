@@ -32,6 +32,8 @@ Values Use::inputs_from(std::size_t first) const {
   return values;
 }
 
+bool Use::returns(std::size_t index) const { return wants_output(index) && scope.returns(node.outputs[index]); }
+
 const NodeAttribute* Use::find(std::string_view name) const {
   for (const BoundAttribute& bound : attributes) {
     if (bound.name == name) return bound.value;
@@ -122,7 +124,9 @@ Argument Use::list_or_input(std::string_view name, std::int64_t since, std::size
   return found != nullptr && !found->integers.empty() ? Argument(found->integers) : Value();
 }
 
-Values Use::run(const Graph& graph, const Values& arguments) const { return scope.run_subgraph(graph, arguments); }
+Values Use::run(const Graph& graph, const Values& arguments) const {
+  return scope.run_subgraph(*this, graph, arguments);
+}
 
 Tensor Use::load(const StoredTensor& stored) const { return scope.load(stored); }
 

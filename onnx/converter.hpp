@@ -33,6 +33,8 @@ struct Use {
   /// The inputs from `first` on, none of them omitted.
   Values inputs_from(std::size_t first) const;
   bool wants_output(std::size_t index) const { return index < node.outputs.size() && !node.outputs[index].empty(); }
+  /// Whether the model returns that output, with at most `Identity`, `Cast` and `If` between.
+  bool returns(std::size_t index) const;
 
   /// Null if the node has none of that name.
   const NodeAttribute* find(std::string_view name) const;

@@ -12,7 +12,7 @@ namespace {
 using Signatures = std::span<const Signature>;
 
 std::span<const Domain> domains() {
-  static const Domain all[] = {standard_domain(), microsoft_domain(), ml_domain()};
+  static const Domain all[] = {standard_domain(), microsoft_domain(), ml_domain(), preview_domain()};
   return all;
 }
 

@@ -31,6 +31,7 @@ struct Domain {
 Domain standard_domain();
 Domain microsoft_domain();
 Domain ml_domain();
+Domain preview_domain();
 
 /// Null if the importer does not know it.
 const Domain* find_domain(std::string_view name);

@@ -48,6 +48,10 @@ void define_inputs(const Model& model, Body& code, Scope& scope) {
 bytecode::Program translate(const Tensor& bytes, const std::string& path, CustomOperators custom_operators) {
   if (bytes.bytes() == 0) throw Error(ErrorCode::invalid_file, "the file is empty");
   refuse_lfs_pointer(bytes, "the file");
+  if (bytes.bytes() >= 8 && text_of(bytes).substr(4, 4) == "ORTM") {
+    throw Error(ErrorCode::unsupported,
+                "the file is in ONNX Runtime's own .ort format: give the .onnx file that it was converted from");
+  }
   const Model model = read_model(text_of(bytes));
   const Providers providers(model, custom_operators);
   check_support(model, providers);
@@ -56,6 +60,7 @@ bytecode::Program translate(const Tensor& bytes, const std::string& path, Custom
   Scope scope(translation);
   define_inputs(model, translation.code, scope);
   scope.define_initializers(model.graph);
+  for (const Declaration& output : model.graph.outputs) scope.mark_returned(output.name);
   scope.run_nodes(model.graph.nodes);
   std::set<std::string_view> outputs;
   for (const Declaration& output : model.graph.outputs) {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "onnx/body.hpp"
+#include "onnx/model.hpp"
 
 namespace shapevm::onnx {
 
@@ -20,15 +21,20 @@ class Loop {
   /// `condition` says whether another trip follows, and may be omitted. Gives, for each of `items`, a sequence of its
   /// values on all trips.
   Values close(Values next_state, Value condition, const Values& items);
+  /// Once the loop is closed: the values of all trips along a new first axis, for each of the items. After no trips,
+  /// their other sizes are those that the body would give or, where that cannot be known, those that are declared.
+  Values stack(const Values& lists, std::span<const Declaration> declarations);
 
  private:
   Value continues(Value index, Value condition) const;
   Values collect(const Values& items);
+  Values shapes_without_trips(const Values& declared);
 
   Body& code_;
   Value trips_, index_;
   Values state_;  ///< The registers right after `index_`.
-  std::size_t start_;
+  Values items_;
+  std::size_t start_, body_start_ = 0, body_end_ = 0;
   std::string body_, end_;
 };
 

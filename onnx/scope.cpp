@@ -70,7 +70,7 @@ void Scope::define_initializers(const Graph& graph) {
   }
 }
 
-Values Scope::run_subgraph(const Graph& graph, const Values& arguments) {
+Values Scope::run_subgraph(const Use& owner, const Graph& graph, const Values& arguments) {
   if (graph.inputs.size() < arguments.size()) {
     refuse(cat({"its subgraph takes ", graph.inputs.size(), " inputs, but gets ", arguments.size()}));
   }
@@ -80,6 +80,9 @@ Values Scope::run_subgraph(const Graph& graph, const Values& arguments) {
   inner.prefix_ = prefix_;
   for (std::size_t i = 0; i < arguments.size(); ++i) inner.define(graph.inputs[i].name, arguments[i]);
   inner.define_initializers(graph);
+  for (std::size_t i = 0; i < graph.outputs.size() && owner.node.type == "If"; ++i) {
+    if (owner.returns(i)) inner.mark_returned(graph.outputs[i].name);
+  }
   inner.run_nodes(graph.nodes);
   count_work(graph.initializers.size() + graph.outputs.size());
   Values results;
@@ -152,7 +155,14 @@ void Scope::run_node(const Node& node) {
 void Scope::run_nodes(const std::vector<Node>& nodes) {
   Body::Origin& origin = translation_.code.origin;
   Body::Origin enclosing = std::move(origin);
-  for (const Node* next : topological_order(nodes)) {
+  const std::vector<const Node*> order = topological_order(nodes);
+  for (std::size_t i = order.size(); i-- > 0;) {
+    const Node& node = *order[i];
+    const bool forwards =
+        (node.type == "Identity" || node.type == "Cast") && !node.inputs.empty() && !node.outputs.empty();
+    if (forwards && returns(node.outputs[0])) mark_returned(node.inputs[0]);
+  }
+  for (const Node* next : order) {
     const Node& node = *next;
     const bool is_named = !node.name.empty() && prefix_.size() + node.name.size() <= Body::longest_name;
     const std::string name = is_named ? cat({prefix_, node.name}) : enclosing.node;

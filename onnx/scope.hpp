@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "onnx/converter.hpp"
 #include "onnx/support.hpp"
@@ -33,7 +34,10 @@ class Scope {
   /// Defines those whose names are not yet defined here.
   void define_initializers(const Graph& graph);
   void run_nodes(const std::vector<Node>& nodes);
-  Values run_subgraph(const Graph& graph, const Values& arguments);
+  Values run_subgraph(const Use& owner, const Graph& graph, const Values& arguments);
+  /// Before `run_nodes`, says that the model returns this value.
+  void mark_returned(std::string_view name) { returned_.insert(name); }
+  bool returns(std::string_view name) const { return returned_.contains(name); }
   Tensor load(const StoredTensor& stored) { return translation_.weights.load(stored); }
 
  private:
@@ -50,6 +54,7 @@ class Scope {
   const Use* call_ = nullptr;     ///< Of the enclosing function, with its defaults among the attributes.
   std::string prefix_;            ///< The names of the calls that lead here.
   std::unordered_map<std::string_view, Value> values_;
+  std::unordered_set<std::string_view> returned_;
 };
 
 }  // namespace shapevm::onnx

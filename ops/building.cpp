@@ -10,7 +10,49 @@ namespace {
 /// Progressions up to this length stay in the shape function.
 constexpr std::int64_t short_progression = 16;
 
-Values define_concat(Builder& builder, const Call& call) {
+Dim is_empty(Value x) {
+  Dim empty = 0;
+  for (const Dim size : x->shape) empty = either(empty, equal(size, 0));
+  return empty;
+}
+
+/// `parts` with each empty one given the rank and the other sizes of those that have elements, and no length.
+Values conform_empty_parts(Builder& builder, Values parts, std::int64_t given_axis) {
+  const auto by_rank = [](Value a, Value b) { return rank_of(a) < rank_of(b); };
+  const auto [lowest, highest] = std::minmax_element(parts.begin(), parts.end(), by_rank);
+  if (const Value deepest = *highest; by_rank(*lowest, deepest)) {
+    std::erase_if(parts, [&](Value x) { return builder.decide(is_empty(x), by_rank(x, deepest)); });
+    if (parts.empty()) return {deepest};
+    if (!std::ranges::all_of(parts, [&](Value x) { return rank_of(x) == rank_of(parts[0]); })) return parts;
+  }
+  const int rank = rank_of(parts[0]), axis = builder.axis(given_axis, rank);
+  const auto fits = [&](Value x, const Dims& shape) {
+    Dim all = 1;
+    for (int i = 0; i < rank; ++i) all = i == axis ? all : both(all, equal(x->shape[i], shape[i]));
+    return all;
+  };
+  Dim agree = 1, any_is_empty = 0;
+  for (const Value part : parts) agree = both(agree, fits(part, parts[0]->shape));
+  if (agree == 1) return parts;
+  for (const Value part : parts) any_is_empty = either(any_is_empty, is_empty(part));
+  if (assumed(builder, either(agree, negate(any_is_empty)))) return parts;
+
+  Dims shape = parts[0]->shape;
+  for (const Value part : parts) {
+    for (int i = 0; i < rank; ++i) shape[i] = select(is_empty(part), shape[i], part->shape[i]);
+  }
+  for (Value& part : parts) {
+    const Dim is_skipped = both(is_empty(part), negate(fits(part, shape)));
+    std::vector<ViewAxis> axes;
+    for (int i = 0; i < rank; ++i) axes.push_back({select(is_skipped, i == axis ? 0 : shape[i], part->shape[i]), i});
+    part = builder.view(part, axes);
+  }
+  return parts;
+}
+
+Values define_concat(Builder& builder, const Call& given) {
+  Call call = given;
+  if (call.attrs["skip_empty"].flag()) call.args = conform_empty_parts(builder, call.args, call.attrs["axis"].integer);
   const int rank = rank_of(call.args[0]);
   const int axis = builder.axis(call.attrs["axis"].integer, rank);
   if (call.args.size() == 1) return call.args;
@@ -248,7 +290,10 @@ Value progression(Builder& builder, Dim count, Dim start, Dim step) {
 
 void add_building_operators(std::vector<Operator>& table) {
   constexpr unsigned optional = OperandSpec::optional;
-  table.push_back({"concat", {{"x", any_dtype, OperandSpec::variadic}}, {integer_attribute("axis", 0)}, define_concat});
+  table.push_back({"concat",
+                   {{"x", any_dtype, OperandSpec::variadic}},
+                   {integer_attribute("axis", 0), flag_attribute("skip_empty")},
+                   define_concat});
   table.push_back({"tile", {{"x"}, index_operand("reps")}, {}, define_tile});
   table.push_back({"pad",
                    {{"x"}, index_operand("pads"), {"value", any_dtype, optional}, index_operand("axes", optional)},

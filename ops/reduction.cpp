@@ -89,16 +89,29 @@ Operator arg_extreme(const char* name, bool is_largest) {
           gives(DType::int64)};
 }
 
-Values define_cumsum(Builder& builder, const Call& call) {
+Operator running_total(const char* name, Primitive primitive) {
+  const auto define = [primitive](Builder& builder, const Call& call) {
+    const Value x = call.args[0];
+    const int axis = distinct_axes(builder, {scalar_value(builder, call.args[1])}, rank_of(x))[0];
+    const bool exclusive = call.attrs["exclusive"].flag();
+    const bool reverse = call.attrs["reverse"].flag();
+    const Value wide = builder.dense(as_dtype(builder, x, kernel_dtype(x->dtype)));
+    const Value totals = run_kernel(builder, {wide}, *wide, [=](const KernelRequest& request) {
+      return plan_running_totals(request, primitive, axis, exclusive, reverse);
+    });
+    return Values{as_dtype(builder, totals, x->dtype)};
+  };
+  return {
+      name, {{"x", numbers}, index_operand("axis")}, {flag_attribute("exclusive"), flag_attribute("reverse")}, define};
+}
+
+Values define_log_cumsum_exp(Builder& builder, const Call& call) {
   const Value x = call.args[0];
   const int axis = distinct_axes(builder, {scalar_value(builder, call.args[1])}, rank_of(x))[0];
-  const bool exclusive = call.attrs["exclusive"].flag();
-  const bool reverse = call.attrs["reverse"].flag();
-  const Value wide = builder.dense(as_dtype(builder, x, kernel_dtype(x->dtype)));
-  const Value sums = run_kernel(builder, {wide}, *wide, [=](const KernelRequest& request) {
-    return plan_cumsum(request, axis, exclusive, reverse);
-  });
-  return {as_dtype(builder, sums, x->dtype)};
+  // In float32, a long row's total would stop growing.
+  const Value wide = builder.dense(as_dtype(builder, x, DType::float64));
+  const auto plan = [axis](const KernelRequest& request) { return plan_log_cumsum_exp(request, axis); };
+  return {as_dtype(builder, run_kernel(builder, {wide}, *wide, plan), x->dtype)};
 }
 
 /// The log of the sum of `powers`, which are the exponentials of `shifted`, whose largest is 0. The 1 that it adds is
@@ -156,10 +169,9 @@ void add_reduction_operators(std::vector<Operator>& table) {
   table.push_back(reduction("reduce_mean", numbers, define_reduce_mean));
   table.push_back(arg_extreme("argmin", false));
   table.push_back(arg_extreme("argmax", true));
-  table.push_back({"cumsum",
-                   {{"x", numbers}, index_operand("axis")},
-                   {flag_attribute("exclusive"), flag_attribute("reverse")},
-                   define_cumsum});
+  table.push_back(running_total("cumsum", Primitive::row_sum));
+  table.push_back(running_total("cumprod", Primitive::row_product));
+  table.push_back({"log_cumsum_exp", {{"x", floats}, index_operand("axis")}, {}, define_log_cumsum_exp});
   table.push_back(softmax("softmax", false));
   table.push_back(softmax("log_softmax", true));
 }

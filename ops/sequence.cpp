@@ -66,15 +66,29 @@ Tensor sequence_construct(std::span<Tensor> args, const Attributes&) {
   return make_sequence(args[0].dtype(), {args.begin(), args.end()});
 }
 
+/// The sequence itself if nothing else refers to it, and otherwise a copy.
+Tensor own_sequence(Tensor& sequence) {
+  if (Object::of(sequence)->references.load(std::memory_order_acquire) == 1) return sequence;
+  return make_sequence(sequence.dtype(), {sequence.items().begin(), sequence.items().end()});
+}
+
 Tensor sequence_insert(std::span<Tensor> args, const Attributes&) {
-  const auto items = args[0].items();
-  const std::int64_t position = args[2] ? position_in(args[0], args[2], 1) : std::ssize(items);
-  const bool is_shared = Object::of(args[0])->references.load(std::memory_order_acquire) != 1;
-  Tensor copy = is_shared ? make_sequence(args[0].dtype(), {items.begin(), items.end()}) : Tensor();
-  Tensor& result = is_shared ? copy : args[0];
+  const std::int64_t position = args[2] ? position_in(args[0], args[2], 1) : std::ssize(args[0].items());
+  Tensor result = own_sequence(args[0]);
   std::vector<Tensor>& list = mutable_items(result);
   list.insert(list.begin() + position, args[1]);
-  return std::move(result);
+  args[0] = {};
+  return result;
+}
+
+Tensor sequence_erase(std::span<Tensor> args, const Attributes&) {
+  if (!args[1] && args[0].items().empty()) refuse({"cannot erase from an empty sequence"});
+  const std::int64_t position = args[1] ? position_in(args[0], args[1], 0) : std::ssize(args[0].items()) - 1;
+  Tensor result = own_sequence(args[0]);
+  std::vector<Tensor>& list = mutable_items(result);
+  list.erase(list.begin() + position);
+  args[0] = {};
+  return result;
 }
 
 Tensor sequence_at(std::span<Tensor> args, const Attributes&) {
@@ -184,6 +198,7 @@ void add_sequence_operators(std::vector<Operator>& table) {
   add("sequence_construct", {{"x", any_dtype, OperandSpec::variadic}}, {}, sequence_construct, sequence_of_first);
   add("sequence_insert", {sequence, {"x"}, index_operand("position", optional)}, {}, sequence_insert,
       sequence_of_first);
+  add("sequence_erase", {sequence, index_operand("position", optional)}, {}, sequence_erase, sequence_of_first);
   add("sequence_at", {sequence, index_operand("position")}, {}, sequence_at);
   add("sequence_length", {sequence}, {}, sequence_length, gives(DType::int64));
   add("sequence_concat", {sequence, if_empty}, {axis}, sequence_concat);

@@ -7,14 +7,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from onnx.backend.base import Backend, BackendRep, namedtupledict
+
 import onnx
 from onnx import helper
-from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from .program import Program, load
 from .records import Error, ErrorCode
 
-_OLDEST_OPSET = 9
+_OLDEST_OPSET = 6
 _LOAD_OPTIONS = ("threads", "optimize", "isa", "operators", "directory")
 
 

@@ -151,3 +151,51 @@ def test_functions_that_double_at_each_level_meet_the_instruction_limit() -> Non
     model = parse(f"g (float x) => (y) {{ y = local.F0(x) }} {levels} {header} F60 (x) => (y) {{ y = Identity(x) }}")
     with pytest.raises(shapevm.Error, match="instruction limit"):
         shapevm.load(model)
+
+
+@pytest.mark.parametrize(
+    ("body", "declared", "sizes"),
+    [
+        ("item = Neg(s)", "float[rows,3] item", (2, 3)),
+        ("item = Concat<axis = 0>(s, s)", "item", (4, 3)),
+        ("row = Gather(none, i)\n item = Add(s, row)", "float[?,?] item", (2, 3)),
+        (
+            "q = Div(i, n)\n f = Cast<to = 1>(q)\n t = Transpose(s)\n p = MatMul(s, t)\n item = Mul(p, f)",
+            "item",
+            (2, 2),
+        ),
+        ("dims = Shape(s)\n twice = Add(dims, dims)\n item = ConstantOfShape(twice)", "float[a,b] item", (4, 6)),
+        (
+            "item = If<then_branch = t () => (a) { a = Neg(s) }, else_branch = e () => (b) { b = Abs(s) }>(go)",
+            "item",
+            (2, 3),
+        ),
+        # Where the sizes depend on data, or the first trip would fail, the declaration is all that there is.
+        ("found = NonZero(s)\n item = Cast<to = 1>(found)", "float[2,count] item", (2, 0)),
+        ("item = Add(s, none)", "float[rows,3] item", (0, 3)),
+    ],
+)
+def test_a_loop_without_trips_has_the_sizes_that_its_body_would_give(
+    body: str, declared: str, sizes: tuple[int, int]
+) -> None:
+    model = parse(f"""g (int64 n, float[?,?] x, float[?,?] none) => (items) {{
+        end, items = Loop<body = b (i, go, s) => (more, next, {declared}) {{
+            more = Identity(go)
+            next = Add(s, s)
+            {body}
+        }}>(n, "", x)
+    }}""")
+    check_model(model, {"n": ints(0), "x": floats(2, 3), "none": floats(0, 3)}, [floats(0, *sizes)])
+
+
+def test_items_are_erased_and_mapped() -> None:
+    model = parse("""g (float[4,2] x, int64 at) => (y) {
+        rows = SplitToSequence(x)
+        three = SequenceErase(rows)
+        two = SequenceErase(three, at)
+        sums = SequenceMap<body = f (a, b, whole) => (c) { c = Sum(a, b, whole) }>(two, two, x)
+        again = SequenceInsert(sums, x)
+        y = ConcatFromSequence<axis = 0>(again)
+    }""")
+    x = floats(4, 2)
+    check_model(model, {"x": x, "at": ints(-3)}, [np.concatenate([2 * x[1] + x, 2 * x[2] + x, x])])

@@ -6,12 +6,13 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-import onnx
+import onnxruntime
 import pytest
-from onnx import TensorProto, helper, numpy_helper
 from onnx_models import by_runtime, check_model, floats, ints, parse, reals
 
+import onnx
 import shapevm
+from onnx import TensorProto, helper, numpy_helper
 from support import assert_same, command
 
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
@@ -107,6 +108,15 @@ def test_a_model_in_memory_reads_no_files(tmp_path: Path, monkeypatch: pytest.Mo
 def test_an_lfs_pointer_is_recognized(tmp_path: Path) -> None:
     (tmp_path / "model.onnx").write_text(LFS_POINTER)
     assert "Git LFS pointer" in command("run", tmp_path / "model.onnx", status=1).stderr
+
+
+def test_an_ort_file_is_recognized(tmp_path: Path) -> None:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.optimized_model_filepath = str(tmp_path / "model.ort")
+    onnxruntime.InferenceSession(dense_layer().SerializeToString(), options)
+    with pytest.raises(shapevm.Error, match=r"\.ort format: give the \.onnx file"):
+        shapevm.load(tmp_path / "model.ort")
 
 
 def test_every_truncation_is_refused() -> None:

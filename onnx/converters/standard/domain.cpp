@@ -4,11 +4,16 @@
 namespace shapevm::onnx {
 
 std::span<const Converter> attention_converters();
+std::span<const Converter> block_converters();
+std::span<const Converter> code_converters();
 std::span<const Converter> control_converters();
+std::span<const Converter> decoder_converters();
 std::span<const Converter> elementwise_converters();
+std::span<const Converter> image_converters();
 std::span<const Converter> indexing_converters();
 std::span<const Converter> layer_converters();
 std::span<const Converter> layout_converters();
+std::span<const Converter> statistics_converters();
 std::span<const Converter> quantization_converters();
 std::span<const Converter> recurrent_converters();
 std::span<const Converter> reduction_converters();
@@ -345,11 +350,16 @@ constexpr Signature signatures[] = {
 Domain standard_domain() {
   Domain domain{"", 6, 29, signatures};
   domain.families.push_back(attention_converters());
+  domain.families.push_back(block_converters());
+  domain.families.push_back(code_converters());
   domain.families.push_back(control_converters());
+  domain.families.push_back(decoder_converters());
   domain.families.push_back(elementwise_converters());
+  domain.families.push_back(image_converters());
   domain.families.push_back(indexing_converters());
   domain.families.push_back(layer_converters());
   domain.families.push_back(layout_converters());
+  domain.families.push_back(statistics_converters());
   domain.families.push_back(quantization_converters());
   domain.families.push_back(recurrent_converters());
   domain.families.push_back(reduction_converters());

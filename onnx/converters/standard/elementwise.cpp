@@ -12,6 +12,17 @@ Value fold_inputs(const Use& use, Value (*prepare)(Value)) {
   return result;
 }
 
+Value with_more_axes(Value x, Value count) { return emit("expand_dims", {x, emit("range", {0 - count, 0})}); }
+
+/// Until opset 7, the attribute `axis` says where the axes of the second input begin among those of the first.
+Results binary(const Use& use) {
+  if (use.find("axis") == nullptr || !use.flag("broadcast")) return same_operands(use);
+  const Value a = use.input(0), b = use.input(1);
+  const std::int64_t axis = use.axis("axis", 0);
+  const Value after = axis < 0 ? -axis - rank_of(b) : rank_of(a) - axis - rank_of(b);
+  return emit(use.op, {a, with_more_axes(b, after)});
+}
+
 Results extreme(const Use& use) {
   return fold_inputs(use, [](Value x) { return x; });
 }
@@ -79,7 +90,32 @@ Results dropout(const Use& use) {
   return Values{x, emit("broadcast_like", {use.code.scalar(1, use.opset < 10 ? x.dtype() : DType::boolean), x})};
 }
 
-Results prelu(const Use& use) { return leaky_relu(use.input(0), use.input(1)); }
+Results prelu(const Use& use) {
+  const Value x = use.input(0), slope = use.input(1);
+  if (use.opset >= 7) return leaky_relu(x, slope);
+  // Until then, a vector has one slope for each channel.
+  return leaky_relu(x, with_more_axes(slope, where(equal(rank_of(slope), 1), rank_of(x) - 2, 0)));
+}
+
+Results shrink(const Use& use) {
+  const Value given = use.input(0), x = is_float(given.dtype()) ? given : cast(given, DType::float64);
+  const double threshold = use.real("lambd", 0.5), bias = use.real("bias", 0);
+  return cast(where(less(x, -threshold), x + bias, where(less(threshold, x), x - bias, 0)), given.dtype());
+}
+
+/// A formula of the first input, times the second.
+template <Value (*formula)(const Use&, Value)>
+Results gated(const Use& use) {
+  const Value gate = use.input(0), value = use.input(1);
+  require(both(equal(rank_of(gate), rank_of(value)), equal(shape_of(gate), shape_of(value))),
+          "the gate and the value must have one shape");
+  return formula(use, gate) * value;
+}
+
+/// exp(x) - 1 = tanh(x / 2) * (exp(x) + 1), which cancels nothing. Halving would round a subnormal number.
+Value expm1_formula(const Use&, Value x) {
+  return where(less(emit("abs", {x}), 1e-30), x, emit("tanh", {x * 0.5}) * (emit("exp", {x}) + 1));
+}
 
 /// A formula of the first input that rounds to its dtype only at the end.
 template <Value (*formula)(const Use&, Value)>
@@ -117,8 +153,8 @@ constexpr Converter converters[] = {
     {"Abs", same_operands, "abs"},
     {"Acos", same_operands, "acos"},
     {"Acosh", same_operands, "acosh"},
-    {"Add", same_operands, "add"},
-    {"And", same_operands, "and"},
+    {"Add", binary, "add"},
+    {"And", binary, "and"},
     {"Asin", same_operands, "asin"},
     {"Asinh", same_operands, "asinh"},
     {"Atan", same_operands, "atan"},
@@ -135,39 +171,43 @@ constexpr Converter converters[] = {
     {"Clip", clip},
     {"Cos", same_operands, "cos"},
     {"Cosh", same_operands, "cosh"},
-    {"Div", same_operands, "div"},
+    {"Div", binary, "div"},
     {"Dropout", dropout},
     {"Elu", widened<elu_formula>},
-    {"Equal", same_operands, "equal"},
+    {"Equal", binary, "equal"},
     {"Erf", erf},
     {"Exp", same_operands, "exp"},
+    {"Expm1", widened<expm1_formula>},
     {"Floor", same_operands, "floor"},
+    {"GeGLU", gated<gelu_formula>},
     {"Gelu", widened<gelu_formula>},
-    {"Greater", same_operands, "greater"},
+    {"Greater", binary, "greater"},
     {"GreaterOrEqual", same_operands, "greater_equal"},
     {"HardSigmoid", widened<hard_sigmoid_formula>},
     {"HardSwish", widened<hard_swish_formula>},
     {"IsInf", is_inf},
     {"IsNaN", same_operands, "is_nan"},
     {"LeakyRelu", widened<leaky_relu_formula>},
-    {"Less", same_operands, "less"},
+    {"Less", binary, "less"},
     {"LessOrEqual", same_operands, "less_equal"},
     {"Log", same_operands, "log"},
+    {"Log1p", same_operands, "log1p"},
     {"Max", extreme, "max"},
     {"Mean", mean, "add"},
     {"Min", extreme, "min"},
     {"Mish", widened<mish_formula>},
     {"Mod", mod, "mod"},
-    {"Mul", same_operands, "mul"},
+    {"Mul", binary, "mul"},
     {"Neg", same_operands, "neg"},
     {"Not", same_operands, "not"},
-    {"Or", same_operands, "or"},
+    {"Or", binary, "or"},
     {"PRelu", prelu},
-    {"Pow", same_operands, "pow"},
+    {"Pow", binary, "pow"},
     {"Reciprocal", widened<reciprocal_formula>},
     {"Relu", same_operands, "relu"},
     {"Round", same_operands, "round"},
     {"Selu", widened<selu_formula>},
+    {"Shrink", shrink},
     {"Sigmoid", same_operands, "sigmoid"},
     {"Sign", same_operands, "sign"},
     {"Sin", same_operands, "sin"},
@@ -175,14 +215,15 @@ constexpr Converter converters[] = {
     {"Softplus", widened<softplus_formula>},
     {"Softsign", widened<softsign_formula>},
     {"Sqrt", same_operands, "sqrt"},
-    {"Sub", same_operands, "sub"},
+    {"Sub", binary, "sub"},
     {"Sum", sum, "add"},
+    {"SwiGLU", gated<swish_formula>},
     {"Swish", widened<swish_formula>},
     {"Tan", same_operands, "tan"},
     {"Tanh", same_operands, "tanh"},
     {"ThresholdedRelu", widened<thresholded_relu_formula>},
     {"Where", same_operands, "where"},
-    {"Xor", same_operands, "xor"},
+    {"Xor", binary, "xor"},
 };
 
 }  // namespace

@@ -10,8 +10,28 @@ Results gather(const Use& use) { return emit_on_inputs(use, {{"axis", use.intege
 
 Results gather_nd(const Use& use) { return emit_on_inputs(use, {{"batch_dims", use.integer("batch_dims", 0)}}); }
 
+/// The mean of integers, rounded down. Their high and low halves are summed apart, so that no sum overflows.
+Value floored_mean(const Use& use) {
+  const Value data = use.input(0), updates = use.input(2);
+  const auto total = [&](auto part) {
+    return emit(use.op, {part(data), use.input(1), part(updates)},
+                {{"axis", use.forward("axis")}, {"reduction", "add"}});
+  };
+  constexpr std::int64_t unit = std::int64_t{1} << 32;
+  const auto wide = [](Value x) { return x.dtype() == DType::uint64 ? x : cast(x, DType::int64); };
+  const Value high = total([&](Value x) { return cast(emit("shift_right", {wide(x), 32}), DType::int64); });
+  const Value low = total([&](Value x) { return cast(emit("bitwise_and", {wide(x), unit - 1}), DType::int64); });
+  const Value count = total([&](Value x) { return emit("broadcast_like", {use.code.scalar(1, DType::int64), x}); });
+  const Value carry = emit("mod", {high, count});
+  return cast((high - carry) / count * unit + (carry * unit + low) / count, data.dtype());
+}
+
 Results scatter(const Use& use) {
-  const std::string_view reduction = use.choice("reduction", {"none", "add", "mul", "min", "max"});
+  const std::string_view reduction = use.opset < 18 ? use.choice("reduction", {"none", "add", "mul"})
+                                     : use.opset < 29
+                                         ? use.choice("reduction", {"none", "add", "mul", "min", "max"})
+                                         : use.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  if (reduction == "mean" && is_integer(use.input(0).dtype())) return floored_mean(use);
   return emit_on_inputs(
       use, {{"axis", use.forward("axis")}, {"reduction", std::string(reduction == "none" ? "update" : reduction)}});
 }

@@ -53,7 +53,13 @@ Results with_axes(const Use& use) { return emit(use.op, {use.input(0), use.list_
 
 Results convert_transpose(const Use& use) { return emit_on_inputs(use, {{"perm", use.forward("perm")}}); }
 
-Results convert_concat(const Use& use) { return emit_on_inputs(use, {{"axis", use.integer("axis")}}); }
+Results convert_concat(const Use& use) {
+  std::vector<Argument> parts;
+  // A 16-bit cache that the model takes, extends and returns stays narrow, so that a stream can append in place.
+  const bool is_cache = use.returns(0) && is_half(use.input(0).held().dtype());
+  for (const Value part : use.inputs_from(0)) parts.emplace_back(is_cache ? rounded(part) : part);
+  return emit(use.code, "concat", parts, {{"axis", use.integer("axis")}, {"skip_empty", true}}, 1);
+}
 
 Results split(const Use& use) {
   const std::size_t count = use.node.outputs.size();
@@ -116,7 +122,9 @@ Results space_to_depth(const Use& use) {
   const Value batch = extent_of(x, 0), depth = extent_of(x, 1);
   const Value height = extent_of(x, 2) / block, width = extent_of(x, 3) / block;
   const Value blocks = reshape(x, concat({batch, depth, height, Integers{block}, width, Integers{block}}));
-  return reshape(transpose(blocks, {0, 3, 5, 1, 2, 4}), concat({batch, depth * (block * block), height, width}));
+  const Integers order =
+      use.choice("mode", {"DCR", "CRD"}) == "DCR" ? Integers{0, 3, 5, 1, 2, 4} : Integers{0, 1, 3, 5, 2, 4};
+  return reshape(transpose(blocks, order), concat({batch, depth * (block * block), height, width}));
 }
 
 Value resize_asymmetric(const Use& use, Value x, Value scales, const char* nearest_mode) {
@@ -127,7 +135,14 @@ Value resize_asymmetric(const Use& use, Value x, Value scales, const char* neare
                {"nearest_mode", nearest_mode}});
 }
 
-Results upsample(const Use& use) { return resize_asymmetric(use, use.input(0), use.input(1), "floor"); }
+Results upsample(const Use& use) {
+  if (use.opset >= 9) return resize_asymmetric(use, use.input(0), use.input(1), "floor");
+  const std::vector<double> scales =
+      use.opset >= 7 ? use.attribute("scales").reals
+                     : std::vector{1.0, 1.0, use.real("height_scale", 1), use.real("width_scale", 1)};
+  const Value given = use.code.add_constant(float_tensor(scales, Integers{std::ssize(scales)}));
+  return resize_asymmetric(use, use.input(0), given, "floor");
+}
 
 bool may_shrink(Value scales) {
   const Tensor known = scales.constant();
@@ -161,7 +176,7 @@ Results resize(const Use& use) {
 }
 
 constexpr Converter converters[] = {
-    {"Concat", convert_concat, "concat"},
+    {"Concat", convert_concat},
     {"Constant", constant},
     {"ConstantOfShape", constant_of_shape},
     {"DepthToSpace", depth_to_space},

@@ -57,10 +57,6 @@ Results arg_extreme(const Use& use) {
                               {"select_last", use.flag("select_last_index")}});
 }
 
-Results cumsum(const Use& use) {
-  return emit_on_inputs(use, {{"exclusive", use.flag("exclusive")}, {"reverse", use.flag("reverse")}});
-}
-
 Results global_pool(const Use& use) {
   return emit(use.op, {use.input(0), axes_from(use.input(0), 2)}, {{"keepdims", true}});
 }
@@ -146,23 +142,28 @@ Results group_normalization(const Use& use) {
 
 Results batch_normalization(const Use& use) {
   const Value x = widen(use.input(0));
+  const bool is_spatial = use.flag("spatial", true);  // If not, each element of an image has parameters of its own.
+  const auto spread = [&](Value parameter) { return is_spatial ? along(parameter, x, 1) : parameter; };
   const auto parameter = [&](std::size_t index) { return cast(use.input(index), x.dtype()); };
   Value mean = parameter(3), variance = parameter(4);
-  Values results(1);
-  if (use.opset < 14 ? use.wants_output(1) : use.flag("training_mode")) {
+  Values results{Value(), use.input(3), use.input(4)};
+  // Before opset 14, naming more outputs asks for training, whether they are read or not.
+  const bool names_more = use.wants_output(1) || use.wants_output(2) || use.wants_output(3) || use.wants_output(4);
+  if (use.opset < 14 ? names_more && !use.flag("is_test") : use.flag("training_mode")) {
     const double momentum = use.real("momentum", 0.9F);
-    const auto follow = [&](Value& statistic, Value current) {
-      const Value kept = statistic * momentum;
-      results.push_back(cast(kept + current * (1 - momentum), use.input(3).dtype()));
+    const auto follow = [&](std::size_t output, Value& statistic, Value current) {
+      results[output] = cast(statistic * momentum + current * (1 - momentum), results[output].dtype());
       statistic = current;
     };
-    const Value axes = concat({Integers{0}, axes_from(x, 2)});
-    follow(mean, emit("reduce_mean", {x, axes}));
-    const Value centered = x - along(mean, x, 1);
-    follow(variance, emit("reduce_mean", {centered * centered, axes}));
+    const Argument axes = is_spatial ? Argument(concat({Integers{0}, axes_from(x, 2)})) : 0;
+    follow(1, mean, emit("reduce_mean", {x, axes}));
+    const Value centered = x - spread(mean);
+    follow(2, variance, emit("reduce_mean", {centered * centered, axes}));
   }
+  if (use.opset < 14) results.insert(results.end(), {like_input(use, mean), like_input(use, variance)});
   const Value scale = parameter(1) * inverse_deviation(use, variance);
-  results[0] = like_input(use, scale_channels(x, scale, parameter(2) - mean * scale));
+  const Value shift = parameter(2) - mean * scale, scaled = x * spread(scale);
+  results[0] = like_input(use, scaled + spread(shift));
   return results;
 }
 
@@ -179,7 +180,6 @@ constexpr Converter converters[] = {
     {"ArgMax", arg_extreme, "argmax"},
     {"ArgMin", arg_extreme, "argmin"},
     {"BatchNormalization", batch_normalization},
-    {"CumSum", cumsum, "cumsum"},
     {"GlobalAveragePool", global_pool, "reduce_mean"},
     {"GlobalMaxPool", global_pool, "reduce_max"},
     {"GroupNormalization", group_normalization},

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <numbers>
 
 #include "core/text.hpp"
 #include "ops/kernels/fixed.hpp"
@@ -91,23 +93,37 @@ struct ColumnReduction {
   }
 };
 
-/// Running sums of `count` elements that lie `step` apart.
-template <typename T>
-void running_sums(std::byte* out, const std::byte* in, std::int64_t count, std::int64_t step, Pace& pace) {
-  T sum = load_at<T>(in);
-  store_at(out, 0, sum);
-  for (std::int64_t i = 1; i < count && pace.spend(4); ++i) {
-    sum += load_at<T>(in, i * step);
-    store_at(out, i * step, sum);
+/// log(exp(a) + exp(b)), which overflows nowhere.
+double log_add_exp(double a, double b) {
+  if (a == b) return a + std::numbers::ln2;  // Two equal infinities have no difference.
+  return (a > b ? a : b) + std::log1p(std::exp(-std::abs(a - b)));
+}
+
+void log_add_exp_rows(void* out, const void* a, const void* b, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) store_at(out, i, log_add_exp(load_at<double>(a, i), load_at<double>(b, i)));
+}
+
+/// Running totals of `count` elements that lie `step` apart.
+template <typename T, T (*join)(T, T), int cycles = 4>
+void running_totals(std::byte* out, const std::byte* in, std::int64_t count, std::int64_t step, Pace& pace) {
+  T total = load_at<T>(in);
+  store_at(out, 0, total);
+  for (std::int64_t i = 1; i < count && pace.spend(cycles); ++i) {
+    total = join(total, load_at<T>(in, i * step));
+    store_at(out, i * step, total);
   }
 }
 
-struct Cumsum {
+using ColumnRunner = decltype(&running_totals<double, log_add_exp>);
+
+struct RunningTotals {
   RowCombiner add_rows;
-  decltype(&running_sums<float>) add_down_column;
+  ColumnRunner add_down_column;
   std::int64_t size;  ///< Of an element.
-  bool exclusive;
-  bool reverse;
+  bool exclusive = false;
+  bool reverse = false;
+  std::uint64_t identity = 0;
+  std::int64_t cycles = 2;  ///< For an element.
 
   bool operator()(const KernelArgs& args) const {
     const auto [rows, columns] = read_slots<StripSlots>(args);
@@ -119,7 +135,7 @@ struct Cumsum {
       const std::int64_t offset = ((strip.outer * rows + (reverse ? rows - 1 : 0)) * columns + strip.first) * size;
       const std::byte* in = bytes_of(args, 0) + offset;
       std::byte* out = bytes_of(args, 1) + offset;
-      if (exclusive) std::fill_n(out, strip.count * size, std::byte{0});
+      for (std::int64_t i = 0; exclusive && i < strip.count; ++i) copy_bytes(out + i * size, &identity, size);
       if (sums == 0) continue;
       if (exclusive) out += step * size;
       if (columns == 1) {
@@ -127,7 +143,7 @@ struct Cumsum {
         continue;
       }
       copy_bytes(out, in, strip.count * size);
-      for (std::int64_t row = 1; row < sums && pace.spend(2 * strip.count + 10); ++row) {
+      for (std::int64_t row = 1; row < sums && pace.spend(cycles * strip.count + 10); ++row) {
         add_rows(out + row * step * size, out + (row - 1) * step * size, in + row * step * size, strip.count);
       }
     }
@@ -148,15 +164,27 @@ KernelPlan plan_column_reduction(const KernelRequest& request, Primitive primiti
   return plan;
 }
 
-KernelPlan plan_cumsum(const KernelRequest& request, int axis, bool exclusive, bool reverse) {
+KernelPlan plan_running_totals(const KernelRequest& request, Primitive primitive, int axis, bool exclusive,
+                               bool reverse) {
   const DType dtype = request.inputs[0].dtype;
-  const auto down_column = dtype == DType::float32   ? running_sums<float>
-                           : dtype == DType::float64 ? running_sums<double>
-                           : dtype == DType::int32   ? running_sums<std::uint32_t>
-                                                     : running_sums<std::uint64_t>;
-  const Cumsum cumsum{row_combiner(Primitive::add, dtype, request.isa), down_column, element_bytes(dtype), exclusive,
-                      reverse};
-  return plan_strips(fixed_kernel("cumsum", cumsum), {request.inputs[0].shape, axis, axis + 1},
+  const Primitive join = pairwise_of(primitive);
+  const ColumnRunner down_column = pick_combination(join, dtype, []<Primitive chosen, typename T>() -> ColumnRunner {
+    return running_totals<T, combine<chosen, T>>;
+  });
+  const RunningTotals totals{
+      row_combiner(join, dtype, request.isa), down_column, element_bytes(dtype), exclusive, reverse,
+      identity_bits(primitive, dtype)};
+  return plan_strips(fixed_kernel(join == Primitive::add ? "cumsum" : "cumprod", totals),
+                     {request.inputs[0].shape, axis, axis + 1}, request.outputs[0].shape);
+}
+
+KernelPlan plan_log_cumsum_exp(const KernelRequest& request, int axis) {
+  constexpr int cycles = 60;
+  const RunningTotals totals{.add_rows = log_add_exp_rows,
+                             .add_down_column = running_totals<double, log_add_exp, cycles>,
+                             .size = sizeof(double),
+                             .cycles = cycles};
+  return plan_strips(fixed_kernel("log cumsum exp", totals), {request.inputs[0].shape, axis, axis + 1},
                      request.outputs[0].shape);
 }
 

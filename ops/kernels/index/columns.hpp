@@ -11,6 +11,11 @@ namespace shapevm::ops {
 KernelPlan plan_column_reduction(const KernelRequest& request, Primitive primitive, int first, int last,
                                  DType original);
 
-KernelPlan plan_cumsum(const KernelRequest& request, int axis, bool exclusive, bool reverse);
+/// Running sums or products along an axis, for the row primitive of that.
+KernelPlan plan_running_totals(const KernelRequest& request, Primitive primitive, int axis, bool exclusive,
+                               bool reverse);
+
+/// The logarithms of the running sums of exponentials, for float64.
+KernelPlan plan_log_cumsum_exp(const KernelRequest& request, int axis);
 
 }  // namespace shapevm::ops

@@ -1,0 +1,14 @@
+// Kernels on stacks of matrices.
+#pragma once
+
+#include "ops/kernels/kernel.hpp"
+
+namespace shapevm::ops {
+
+/// Dense rows [m, k], matrices [groups, k, n] with any strides, and dense int64 choices [m, s] give [m, s, n].
+KernelPlan plan_grouped_matmul(const KernelRequest& request);
+
+/// Dense float64 [..., n, n] gives [...].
+KernelPlan plan_determinant(const KernelRequest& request);
+
+}  // namespace shapevm::ops
