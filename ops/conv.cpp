@@ -1,9 +1,15 @@
 // The convolution operators.
-#include "ops/kernels/product/matmul.hpp"
-#include "ops/window.hpp"
+#include "ops/family.hpp"
+#include "ops/kernels/window/convolution.hpp"
+#include "ops/storage_order.hpp"
 
 namespace shapevm::ops {
 namespace {
+
+/// Up to this many taps, float32 holds every sum of products of two differences of bytes.
+constexpr std::int64_t exact_float_taps = 256;
+/// A result with fewer channels leaves its epilogue to a loop, which can join such short rows.
+constexpr std::int64_t vector_channels = vector_channel_bytes / 4;
 
 std::int64_t read_groups(Builder& builder, const Call& call) {
   const std::int64_t groups = call.attrs["group"].integer;
@@ -14,41 +20,83 @@ std::int64_t read_groups(Builder& builder, const Call& call) {
   return groups;
 }
 
-void append_bias(Builder& builder, Value bias, Dim channels, Values& inputs) {
-  if (bias == nullptr) return;
-  builder.require(rank_of(bias) == 1 ? 1 : 0, "the bias must be a vector, but has rank {}", {rank_of(bias)});
-  builder.require(equal(bias->shape[0], channels), "the bias has {} elements for {} output channels",
-                  {bias->shape[0], channels});
-  inputs.push_back(window_operand(builder, bias));
-}
-
-Values as_dtype(Builder& builder, Value result, DType dtype) {
-  return {result->dtype == dtype ? result : builder.cast(result, dtype)};
-}
-
-Values define_conv(Builder& builder, const Call& call) {
+/// Checks the first two operands, and gives the result's shape in the program's order.
+Dims read_conv(Builder& builder, const Call& call, Convolution& convolution) {
   const Value x = call.args[0];
   const Value weights = call.args[1];
-  const WindowAxes axes = slide_window(builder, call.attrs, x, weights);
-  const std::int64_t groups = read_groups(builder, call);
-  const Dim channels = weights->shape[0];
+  convolution.axes = slide_window(builder, call.attrs, x, weights);
+  const std::int64_t groups = convolution.groups = read_groups(builder, call);
   builder.require(equal(x->shape[1], weights->shape[1] * groups),
                   "the input has {} channels, but the weights take {} in each of {} groups",
                   {x->shape[1], weights->shape[1], groups}, 1);
-  Values inputs = {window_operand(builder, weights), window_operand(builder, x)};
-  append_bias(builder, call.args[2], channels, inputs);
-  const bool depthwise = groups > 1 && builder.decide(both(equal(weights->shape[1], 1), equal(channels, groups)), true);
-  const DType working = inputs[0]->dtype;
-  const Values results = builder.kernel({
-      .inputs = inputs,
-      .outputs = {{working, windowed_shape(x->shape[0], channels, axes)}},
-      .plan =
-          [=](const KernelRequest& request) {
-            return depthwise ? plan_pool(request, axes, Pooling::weighted) : plan_conv(request, axes, groups);
-          },
-      .role = working == DType::float32 ? KernelCall::Role::takes_epilogue : KernelCall::Role::plain,
-  });
-  return as_dtype(builder, results[0], x->dtype);
+  return windowed_shape(x->shape[0], weights->shape[0], convolution.axes);
+}
+
+/// Planes are the faster way to filter each of a few channels, and to filter float64.
+bool filters_planes(const Convolution& convolution, Value weights) {
+  return !convolution.is_transposed && weights->shape[0] == convolution.groups && weights->shape[1] == 1 &&
+         (convolution.groups < vector_channels || weights->dtype == DType::float64);
+}
+
+Values convolve_floats(Builder& builder, const Call& call, const Convolution& convolution, Dims shape) {
+  const Value x = window_operand(builder, call.args[0]);
+  Value weights = window_operand(builder, call.args[1]);
+  // Where the weights' shape is known only at run time, groups usually mean a depthwise convolution.
+  Dims depthwise = weights->shape;
+  depthwise[0] = convolution.groups;
+  depthwise[1] = 1;
+  if (convolution.groups > 1 &&
+      assumed(builder, both(equal(weights->shape[0], depthwise[0]), equal(weights->shape[1], depthwise[1])))) {
+    weights = builder.reshape(weights, depthwise);
+    shape[1] = convolution.groups;
+  }
+  Value result = nullptr;
+  if (filters_planes(convolution, weights)) {
+    result = slide_over_planes(builder, {weights, x}, convolution.axes, Pooling::weighted)[0];
+  } else {
+    const StorageOrder order = StorageOrder::channels_last(builder, rank_of(x));
+    result = order.logical(convolve(builder, convolution, order.stored(x), weights, order.stored(shape)));
+  }
+  if (const Value bias = call.args[2]) {
+    builder.require(rank_of(bias) == 1 ? 1 : 0, "the bias must be a vector, but has rank {}", {rank_of(bias)});
+    builder.require(equal(bias->shape[0], shape[1]), "the bias has {} elements for {} output channels",
+                    {bias->shape[0], shape[1]});
+    std::vector<ViewAxis> axes;
+    for (const Dim size : result->shape) axes.push_back({size, axes.size() == 1 ? 0 : -1});
+    result = builder.map(Primitive::add, {result, builder.view(window_operand(builder, bias), axes)});
+  }
+  return {as_dtype(builder, result, call.args[0]->dtype)};
+}
+
+Values define_conv(Builder& builder, const Call& call) {
+  Convolution convolution;
+  const Dims shape = read_conv(builder, call, convolution);
+  return convolve_floats(builder, call, convolution, shape);
+}
+
+Values define_conv_integer(Builder& builder, const Call& call) {
+  Convolution convolution;
+  const Dims shape = read_conv(builder, call, convolution);
+  const Value x_zero = call.args[2] != nullptr ? as_scalar(builder, call.args[2]) : nullptr;
+  Value zeros = call.args[3];
+  if (zeros != nullptr) {
+    const Dim count = product(zeros->shape);
+    builder.require(either(equal(count, 1), equal(count, shape[1])), "the weights have {} zero points for {} filters",
+                    {count, shape[1]});
+    zeros = builder.reshape(zeros, {count});
+  }
+  const StorageOrder order = StorageOrder::channels_last(builder, static_cast<int>(shape.size()));
+  return {order.logical(convolve_integers(builder, convolution, {order.stored(call.args[0]), x_zero},
+                                          {call.args[1], zeros}, order.stored(shape)))};
+}
+
+RegisterType conv_integer_type(Operator::OperandTypes types, const Attributes& /*attrs*/, std::size_t /*output*/) {
+  for (std::size_t i = 2; i < types.size(); ++i) {
+    if (types[i] && types[i]->dtype != types[i - 2]->dtype) {
+      throw Error(ErrorCode::invalid_program, "a zero point must have the dtype of its tensor");
+    }
+  }
+  return {DType::int32};
 }
 
 /// The window of the convolution that maps the result back to `x`.
@@ -85,35 +133,96 @@ WindowAxes transposed_window(Builder& builder, const Attributes& attrs, Value x,
 Values define_conv_transpose(Builder& builder, const Call& call) {
   const Value x = call.args[0];
   const Value weights = call.args[1];
-  const WindowAxes axes = transposed_window(builder, call.attrs, x, weights);
-  const std::int64_t groups = read_groups(builder, call);
+  Convolution convolution;
+  convolution.axes = transposed_window(builder, call.attrs, x, weights);
+  convolution.groups = read_groups(builder, call);
+  convolution.is_transposed = true;
   builder.require(equal(x->shape[1], weights->shape[0]), "the input has {} channels, but the weights take {}",
                   {x->shape[1], weights->shape[0]}, 1);
-  const Dim batch = x->shape[0];
-  const Dim depth = exact_div(weights->shape[0], groups);
-  const Dim rows = product(std::span(weights->shape).subspan(1));
-  const Dim positions = product(std::span(x->shape).subspan(2));
-  const Value matrices = builder.reshape(window_operand(builder, weights), {groups, depth, rows});
-  const DType working = matrices->dtype;
-  Values inputs = builder.kernel({
-      .inputs = {builder.view(matrices, {{batch}, {groups, 0}, {rows, 2}, {depth, 1}}),
-                 builder.reshape(window_operand(builder, x), {batch, groups, depth, positions})},
-      .outputs = {{working, {batch, groups, rows, positions}}},
-      .descriptor = std::make_shared<MatrixProduct>(),
-  });
-  inputs[0] = builder.dense(inputs[0]);
-  Dims shape = {batch, weights->shape[1] * groups};
-  append_bias(builder, call.args[2], shape[1], inputs);
-  for (const WindowAxis& axis : axes) shape.push_back(axis.size);
-  const Values results = builder.kernel({
-      .inputs = inputs,
-      .outputs = {{working, shape}},
-      .plan = [axes](const KernelRequest& request) { return plan_overlap_add(request, axes); },
-  });
-  return as_dtype(builder, results[0], x->dtype);
+  Dims shape = {x->shape[0], weights->shape[1] * convolution.groups};
+  for (const WindowAxis& axis : convolution.axes) shape.push_back(axis.size);
+  return convolve_floats(builder, call, convolution, shape);
+}
+
+Value call_kernel(Builder& builder, const Convolution& convolution, Values inputs, DType dtype, const Dims& shape) {
+  for (Value& input : inputs) input = builder.dense(input);
+  const bool has_short_rows = range_of(shape.back()).highest < vector_channels;
+  return builder.kernel({.inputs = inputs,
+                         .outputs = {{dtype, shape}},
+                         .role = has_short_rows ? KernelCall::Role::plain : KernelCall::Role::converts,
+                         .descriptor = std::make_shared<Convolution>(convolution)})[0];
+}
+
+/// Whether each of many groups has one input channel, and few filters.
+bool spreads_channels(const Convolution& convolution, Value x, const Dims& shape) {
+  const Dim filters = floor_div(shape.back(), convolution.groups);
+  return x->shape.back() == convolution.groups && range_of(shape.back()).lowest >= vector_channels &&
+         range_of(filters).highest < vector_channels;
+}
+
+/// `x` with its last axis split into these two.
+Value split_channels(Builder& builder, Value x, Dim outer, Dim inner) {
+  Dims shape = x->shape;
+  shape.back() = outer;
+  shape.push_back(inner);
+  return builder.reshape(x, shape);
+}
+
+Value join_channels(Builder& builder, Value x) {
+  Dims shape(x->shape.begin(), x->shape.end() - 1);
+  shape.back() = shape.back() * x->shape.back();
+  return builder.reshape(x, shape);
+}
+
+/// The tiles multiply channels in pairs.
+Value with_even_groups(Builder& builder, Value x, std::int64_t groups) {
+  const Dim depth = exact_div(x->shape.back(), groups);
+  if (round_up(depth, 2) == depth) return x;
+  x = split_channels(builder, x, groups, depth);
+  Dims shape = x->shape;
+  shape.back() = floor_mod(depth, 2);
+  const Value zeros = builder.broadcast_to(builder.scalar(0, x->dtype), shape);
+  shape.back() = shape.back() + depth;
+  Dims end(shape.size());
+  end.back() = depth;
+  return join_channels(builder, builder.assemble(shape, {{x, Dims(shape.size())}, {zeros, end}}));
+}
+
+Value shifted(Builder& builder, Value values, Value zero, DType dtype) {
+  const Value wide = builder.cast(values, dtype);
+  return zero != nullptr ? builder.map(Primitive::sub, {wide, builder.cast(zero, dtype)}) : wide;
 }
 
 }  // namespace
+
+Value convolve(Builder& builder, Convolution convolution, Value x, Value weights, const Dims& shape) {
+  convolution.is_depthwise = x->dtype == DType::float32 && spreads_channels(convolution, x, shape);
+  if (convolution.is_depthwise && shape.back() != convolution.groups) {
+    // With a copy of its channel for each filter, the convolution is depthwise.
+    x = split_channels(builder, x, convolution.groups, 1);
+    Dims copies = x->shape;
+    copies.back() = floor_div(shape.back(), convolution.groups);
+    x = join_channels(builder, builder.broadcast_to(x, copies));
+  }
+  return call_kernel(builder, convolution, {x, weights}, x->dtype, shape);
+}
+
+Value convolve_integers(Builder& builder, const Convolution& convolution, ShiftedBytes x, ShiftedBytes weights,
+                        const Dims& shape) {
+  const Dim taps = product(std::span(weights.values->shape).subspan(2));
+  if (!convolution.is_transposed && spreads_channels(convolution, x.values, shape) &&
+      range_of(taps).highest <= exact_float_taps) {
+    const Value zero =
+        weights.zero != nullptr ? along_axis(builder, weights.zero, 0, rank_of(weights.values)) : nullptr;
+    const Value sums = convolve(builder, convolution, shifted(builder, x.values, x.zero, DType::float32),
+                                shifted(builder, weights.values, zero, DType::float32), shape);
+    return builder.cast(sums, DType::int32);
+  }
+  const Value image = with_even_groups(builder, shifted(builder, x.values, x.zero, DType::int16), convolution.groups);
+  const Value zero = weights.zero != nullptr ? weights.zero : builder.scalar(0, weights.values->dtype);
+  return call_kernel(builder, convolution, {image, weights.values, builder.broadcast_to(zero, {shape.back()})},
+                     DType::int32, shape);
+}
 
 void add_conv_operators(std::vector<Operator>& operators) {
   using Kind = Attribute::Kind;
@@ -125,6 +234,16 @@ void add_conv_operators(std::vector<Operator>& operators) {
       {"conv_transpose", operands,
        window_attributes(false, {group, {"output_padding", Kind::integers}, {"output_shape", Kind::integers}}),
        define_conv_transpose});
+  constexpr DTypes bytes = only(DType::int8) | only(DType::uint8);
+  constexpr unsigned own = OperandSpec::independent;
+  operators.push_back({"conv_integer",
+                       {{"x", bytes},
+                        {"weights", bytes, own},
+                        {"x_zero", bytes, OperandSpec::optional},
+                        {"weights_zero", bytes, own | OperandSpec::optional}},
+                       window_attributes(false, {group}),
+                       define_conv_integer,
+                       conv_integer_type});
 }
 
 }  // namespace shapevm::ops

@@ -1,24 +1,31 @@
 // The pooling operators.
-#include "ops/window.hpp"
+#include "ops/family.hpp"
+#include "ops/kernels/window/convolution.hpp"
+#include "ops/storage_order.hpp"
 
 namespace shapevm::ops {
 namespace {
 
+/// Whether the channels of `x` lie side by side, and may be enough to fill a vector.
+bool has_vector_pixels(Builder& builder, Value x) {
+  if (range_of(x->shape[1]).highest < vector_channel_bytes / 4) return false;
+  builder.keep_order(x);
+  const std::vector<int> order = builder.kept_order(x);
+  return !order.empty() && order.back() == 1;
+}
+
 Values pool(Builder& builder, const Call& call, Pooling pooling) {
   const Value x = call.args[0];
   const WindowAxes axes = slide_window(builder, call.attrs, x, nullptr);
-  const Value input = window_operand(builder, x);
-  const Dims shape = windowed_shape(x->shape[0], x->shape[1], axes);
-  KernelCall kernel{.inputs = {input}, .outputs = {{input->dtype, shape}}, .plan = [=](const KernelRequest& request) {
-                      return plan_pool(request, axes, pooling);
-                    }};
-  if (call.output_count == 2) {
-    kernel.outputs.push_back({DType::int64, shape});
-  } else if (input->dtype == DType::float32) {
-    kernel.role = KernelCall::Role::takes_epilogue;
+  Values results;
+  if (call.output_count == 1 && x->dtype != DType::float64 && has_vector_pixels(builder, x)) {
+    const StorageOrder order = StorageOrder::channels_last(builder, rank_of(x));
+    const Dims shape = order.stored(windowed_shape(x->shape[0], x->shape[1], axes));
+    results = {order.logical(pool_channels(builder, axes, pooling, order.stored(x), shape))};
+  } else {
+    results = slide_over_planes(builder, {window_operand(builder, x)}, axes, pooling);
   }
-  Values results = builder.kernel(std::move(kernel));
-  if (input->dtype != x->dtype) results[0] = builder.cast(results[0], x->dtype);
+  results[0] = as_dtype(builder, results[0], x->dtype);
   return results;
 }
 
@@ -38,6 +45,17 @@ Values define_average_pool(Builder& builder, const Call& call) {
 }
 
 }  // namespace
+
+Value pool_channels(Builder& builder, const WindowAxes& axes, Pooling pooling, Value x, const Dims& shape) {
+  const auto pool = std::make_shared<ChannelPool>();
+  pool->axes = axes;
+  pool->pooling = pooling;
+  if (size_of(x->dtype) > 1 || range_of(shape.back()).lowest < vector_channel_bytes) x = window_operand(builder, x);
+  return builder.kernel({.inputs = {builder.dense(x)},
+                         .outputs = {{x->dtype, shape}},
+                         .role = KernelCall::Role::converts,
+                         .descriptor = pool})[0];
+}
 
 void add_pool_operators(std::vector<Operator>& operators) {
   const auto attributes = [](const char* own) {

@@ -3,6 +3,7 @@
 
 #include "ops/family.hpp"
 #include "ops/kernels/product/quantize.hpp"
+#include "ops/storage_order.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -75,12 +76,15 @@ Values define_dequantize(Builder& builder, const Call& call) {
 }
 
 Values define_dynamic_quantize(Builder& builder, const Call& call) {
-  const Value x = builder.dense(call.args[0]);
+  const StorageOrder order(builder, call.args[0]);
+  const Value x = builder.dense(order.stored(call.args[0]));
   const Dim pieces = max(1, min(ceil_div(product(x->shape), quantized_piece), most_pieces));
   const Value ranges = run_kernel(builder, {x}, {DType::float32, {pieces, 2}}, plan_piece_ranges);
-  return builder.kernel({.inputs = {x, ranges},
-                         .outputs = {{DType::uint8, x->shape}, {DType::float32, {}}, {DType::uint8, {}}},
-                         .plan = plan_dynamic_quantize});
+  Values results = builder.kernel({.inputs = {x, ranges},
+                                   .outputs = {{DType::uint8, x->shape}, {DType::float32, {}}, {DType::uint8, {}}},
+                                   .plan = plan_dynamic_quantize});
+  results[0] = order.logical(results[0]);
+  return results;
 }
 
 }  // namespace

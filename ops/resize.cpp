@@ -1,9 +1,10 @@
-// Resampling, one axis after another.
+// Resampling, one or two axes at a time, in the order in which they are stored.
 #include <algorithm>
 #include <cmath>
 
 #include "ops/family.hpp"
 #include "ops/kernels/window/resampling.hpp"
+#include "ops/storage_order.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -11,6 +12,9 @@ namespace {
 /// A scale that is a whole number of these parts gives an exact size. Any other is inexact itself, so its product is
 /// rounded to float32 first: 10 times the float nearest to 0.7 is then 7, not 6.
 constexpr std::int64_t exact_parts = 256;
+/// Nearest neighbours at a whole scale up to this are a broadcast, if that moves rows of at least `shortest_row`.
+constexpr std::int64_t most_repeats = 32;
+constexpr std::int64_t shortest_row = 8;
 
 // Each in the order of its enum.
 std::vector<std::string> filter_names() { return {"nearest", "linear", "cubic"}; }
@@ -28,6 +32,13 @@ Enum chosen(const Attribute& attribute, const std::vector<std::string>& names) {
 struct Ratio {
   Dim output;
   Dim input;
+};
+
+/// An axis whose contents change.
+struct Change {
+  int index;  ///< Among the call's axes.
+  int axis;   ///< In storage.
+  Dim size;
 };
 
 /// The operands and attributes of one call, checked.
@@ -70,23 +81,25 @@ class Resize {
   Value define() {
     const Dims measured = builder_.values(call_.args.back());
     builder_.require(measured.size() == 2 * axes_.size() ? 1 : 0, "the measured sizes do not match the axes");
-    Value x = x_;
-    // The last axis goes first, since the others then move whole rows.
+    const StorageOrder order(builder_, x_);
+    std::vector<Change> changed;
     for (int i = axis_count(); i-- > 0;) {
       const int axis = axes_[i];
       const Dim size = measured[2 * static_cast<std::size_t>(i)];
       const Dim changes = not_equal(measured[2 * static_cast<std::size_t>(i) + 1], 0);
       builder_.require(less_equal(0, size), "the scale of axis {} must be positive", {axis}, axis);
-      builder_.require(either(less(0, x->shape[axis]), equal(size, 0)), "cannot resize a size of {} to {}",
-                       {x->shape[axis], size}, axis);
-      const bool is_spatial = axis >= 2 || rank_of(x) <= 2 || call_.attrs["axes"].present();
-      if (crops() || builder_.choose(changes, is_spatial, 1, 0) != 0) x = resample(x, i, size);
+      builder_.require(either(less(0, x_->shape[axis]), equal(size, 0)), "cannot resize a size of {} to {}",
+                       {x_->shape[axis], size}, axis);
+      const bool is_spatial = axis >= 2 || rank_of(x_) <= 2 || call_.attrs["axes"].present();
+      if (crops() || builder_.choose(changes, is_spatial, 1, 0) != 0)
+        changed.push_back({i, order.stored_axis(axis), size});
     }
+    Value x = resample(order.stored(x_), std::move(changed));
     if (x->dtype != x_->dtype && !is_float(x_->dtype)) x = builder_.map(Primitive::round, {x});
     x = as_dtype(builder_, x, x_->dtype);
-    if (outside_ == nullptr) return x;
+    if (outside_ == nullptr) return order.logical(x);
     const Value fill = builder_.scalar(call_.attrs["extrapolation_value"].real, x->dtype);
-    return builder_.map(Primitive::select, {outside_, fill, x});
+    return order.logical(builder_.map(Primitive::select, {outside_, fill, x}));
   }
 
  private:
@@ -157,32 +170,102 @@ class Resize {
     return values;
   }
 
-  Value resample(Value x, int i, Dim size) {
-    const int axis = axes_[i];
-    const Dim old_size = x->shape[axis];
-    const bool is_nearest = how_.filter == Resampling::Filter::nearest;
-    Dim taps = is_nearest ? 1 : how_.filter == Resampling::Filter::linear ? 2 : 4;
-    // Sizes are rounded by less than a half, so this is at least the inverse of the scale.
-    if (how_.antialias && !is_nearest) taps = taps * max(ceil_div(old_size * 2, max(size * 2 - 1, 1)), 1);
+  bool is_nearest() const { return how_.filter == Resampling::Filter::nearest; }
 
-    const DType dtype = size_of(x->dtype) <= 2 || x->dtype == DType::float32 ? DType::float32 : DType::float64;
+  /// How often each element appears, if the change is known to just repeat them. Otherwise 0.
+  std::int64_t repeats(const Change& change) {
+    using Mapping = Resampling::Mapping;
+    using Rounding = Resampling::Rounding;
+    const bool is_centered = (how_.mapping == Mapping::half_pixel || how_.mapping == Mapping::pytorch_half_pixel) &&
+                             (how_.rounding == Rounding::half_down || how_.rounding == Rounding::half_up);
+    const bool floors = how_.mapping == Mapping::asymmetric && how_.rounding == Rounding::floor;
+    if (!is_nearest() || !(is_centered || floors)) return 0;
+    const auto scale = scales_ != nullptr ? builder_.known_scalar(element(scales_, change.index)) : std::nullopt;
+    for (std::int64_t count = 2; count <= most_repeats; ++count) {
+      const bool is_scale = scales_ != nullptr ? scale == static_cast<double>(count)
+                                               : ratios_[change.index].output == ratios_[change.index].input * count;
+      if (is_scale) return count;
+    }
+    return 0;
+  }
+
+  /// As a view, which the loop that reads it takes in. Null unless every change repeats whole rows.
+  Value repeat_rows(Value x, const std::vector<Change>& changes) {
+    std::vector<ViewAxis> axes;
+    for (int axis = 0; axis < rank_of(x); ++axis) axes.push_back({x->shape[axis], axis});
+    Dims shape = x->shape;
+    for (const Change& change : changes) {
+      const std::int64_t count = repeats(change);
+      if (count == 0 || range_of(product_of(x->shape, change.axis + 1, rank_of(x))).lowest < shortest_row)
+        return nullptr;
+      axes.insert(axes.begin() + change.axis + 1, {count});
+      shape[change.axis] = shape[change.axis] * count;
+    }
+    return builder_.reshape(builder_.view(x, axes), shape);
+  }
+
+  /// The positions and the weights of each output's taps.
+  Values find_taps(Value x, const Change& change) {
+    const Dim old_size = x->shape[change.axis];
+    const Dim size = change.size;
+    Dim taps = is_nearest() ? 1 : how_.filter == Resampling::Filter::linear ? 2 : 4;
+    // Sizes are rounded by less than a half, so this is at least the inverse of the scale.
+    if (how_.antialias && !is_nearest()) taps = taps * max(ceil_div(old_size * 2, max(size * 2 - 1, 1)), 1);
     const auto plan_taps = [how = how_, old_size](const KernelRequest& request) {
       return plan_resampling_taps(request, how, old_size);
     };
-    const Values table =
-        builder_.kernel({geometry(i),
+    Values table =
+        builder_.kernel({geometry(change.index),
                          {{DType::int64, {size, taps}}, {DType::float64, {size, taps}}, {DType::boolean, {size}}},
                          plan_taps});
     if (crops()) {
-      const Value outside = along_axis(builder_, table[2], axis, rank_of(x));
+      const Value outside = along_axis(builder_, table[2], change.axis, rank_of(x));
       outside_ = outside_ != nullptr ? builder_.map(Primitive::bit_or, {outside_, outside}) : outside;
     }
-    if (is_nearest) return take(builder_, x, drop_axes(builder_, table[0], {1}), axis);
+    return table;
+  }
 
+  static DType working_dtype(DType dtype) {
+    return size_of(dtype) <= 2 || dtype == DType::float32 ? DType::float32 : DType::float64;
+  }
+
+  Value resample_axis(Value x, const Change& change) {
+    const Values table = find_taps(x, change);
+    if (is_nearest()) return take(builder_, x, drop_axes(builder_, table[0], {1}), change.axis);
+    const DType dtype = working_dtype(x->dtype);
     Dims shape = x->shape;
-    shape[axis] = size;
+    shape[change.axis] = change.size;
     return run_kernel(builder_, {builder_.dense(as_dtype(builder_, x, dtype)), table[0], table[1]}, {dtype, shape},
-                      [axis](const KernelRequest& request) { return plan_interpolation(request, axis); });
+                      [axis = change.axis](const KernelRequest& request) { return plan_interpolation(request, axis); });
+  }
+
+  Value resample_plane(Value x, const Change& outer, const Change& inner) {
+    const Values down = find_taps(x, outer);
+    const Values across = find_taps(x, inner);
+    Dims shape = x->shape;
+    shape[outer.axis] = outer.size;
+    shape[inner.axis] = inner.size;
+    if (x->dtype != DType::uint8) x = as_dtype(builder_, x, DType::float32);
+    return run_kernel(
+        builder_, {builder_.dense(x), down[0], down[1], across[0], across[1]}, {DType::float32, shape},
+        [axis = outer.axis](const KernelRequest& request) { return plan_plane_resampling(request, axis); });
+  }
+
+  /// The last axis goes first, since the others then move whole rows.
+  Value resample(Value x, std::vector<Change> changes) {
+    std::sort(changes.begin(), changes.end(), [](const Change& a, const Change& b) { return a.axis > b.axis; });
+    if (const Value repeated = repeat_rows(x, changes)) return repeated;
+    for (std::size_t i = 0; i < changes.size(); ++i) {
+      const bool takes_floats = is_nearest() ? x->dtype == DType::float32 || x->dtype == DType::uint8
+                                             : working_dtype(x->dtype) == DType::float32;
+      if (takes_floats && i + 1 < changes.size() && changes[i + 1].axis + 1 == changes[i].axis) {
+        x = resample_plane(x, changes[i + 1], changes[i]);
+        ++i;
+      } else {
+        x = resample_axis(x, changes[i]);
+      }
+    }
+    return x;
   }
 
   Builder& builder_;

@@ -97,7 +97,22 @@ Dims windowed_shape(Dim batch, Dim channels, const WindowAxes& axes) {
 
 Value window_operand(Builder& builder, Value x) {
   const bool is_ready = x->dtype == DType::float32 || x->dtype == DType::float64;
-  return builder.dense(is_ready ? x : builder.cast(x, DType::float32));
+  return is_ready ? x : builder.cast(x, DType::float32);
+}
+
+Values slide_over_planes(Builder& builder, Values inputs, const WindowAxes& axes, Pooling pooling) {
+  for (Value& input : inputs) input = builder.dense(input);
+  const Value x = inputs.back();
+  const Dims shape = windowed_shape(x->shape[0], x->shape[1], axes);
+  KernelCall call{.inputs = inputs, .outputs = {{x->dtype, shape}}, .plan = [=](const KernelRequest& request) {
+                    return plan_planar(request, axes, pooling);
+                  }};
+  if (pooling == Pooling::max_with_indices || pooling == Pooling::max_with_column_major_indices) {
+    call.outputs.push_back({DType::int64, shape});
+  } else if (x->dtype == DType::float32) {
+    call.role = KernelCall::Role::takes_epilogue;
+  }
+  return builder.kernel(std::move(call));
 }
 
 }  // namespace shapevm::ops

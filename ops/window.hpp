@@ -1,4 +1,4 @@
-// The window that slides over the spatial axes in convolution and pooling: its shape rule, and the kernels' plans.
+// The window that slides over the spatial axes in convolution and pooling: its shape rule, and what it computes.
 #pragma once
 
 #include "ops/operator.hpp"
@@ -32,16 +32,11 @@ WindowAxes slide_window(Builder& builder, const Attributes& attrs, Value x, Valu
 /// [batch, channels, positions...]
 Dims windowed_shape(Dim batch, Dim channels, const WindowAxes& axes);
 
-/// Casts `x` to float32 unless it is float64: the two dtypes that the kernels take. The result is dense.
+/// Casts `x` to float32 unless it is float64: the two floats that the kernels take.
 Value window_operand(Builder& builder, Value x);
 
-// Inputs are dense. Those kernels that have one float32 output take an epilogue.
-
-/// The inputs are weights [m, c / groups, taps...], x [n, c, sizes...] and perhaps a bias [m].
-KernelPlan plan_conv(const KernelRequest& request, const WindowAxes& axes, std::int64_t groups);
-
 enum class Pooling : std::uint8_t {
-  weighted,  ///< A depthwise convolution, with the inputs of `plan_conv`. For the others, x is the only input.
+  weighted,  ///< A depthwise convolution, whose weights come before x. For the others, x is the only input.
   max,
   max_with_indices,  ///< Indices are the second output.
   max_with_column_major_indices,
@@ -49,10 +44,11 @@ enum class Pooling : std::uint8_t {
   average_with_padding,
 };
 
-KernelPlan plan_pool(const KernelRequest& request, const WindowAxes& axes, Pooling pooling);
+/// For dense operands in the program's own order, in which each channel is a plane. Only a single float32 output takes
+/// an epilogue.
+KernelPlan plan_planar(const KernelRequest& request, const WindowAxes& axes, Pooling pooling);
 
-/// The second half of a transposed convolution: adds each of [n, m, taps, positions] to the element of
-/// [n, m, sizes...] that a window would have read it from. A bias [m] may be the second input. Takes no epilogue.
-KernelPlan plan_overlap_add(const KernelRequest& request, const WindowAxes& axes);
+/// A call of `plan_planar`.
+Values slide_over_planes(Builder& builder, Values inputs, const WindowAxes& axes, Pooling pooling);
 
 }  // namespace shapevm::ops

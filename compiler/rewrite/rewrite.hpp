@@ -36,5 +36,9 @@ ops::Value keep_weight_narrow(Rewriting& context, const Node& node);
 ops::Value keep_table_narrow(Rewriting& context, const Node& node);
 /// Lets a product of two run-time tensors read its right factor where it lies.
 ops::Value read_factor_in_place(Rewriting& context, const Node& node);
+/// Lets a convolution of two dequantized tensors sum their integers, and scale the sums.
+ops::Value convolve_bytes(Rewriting& context, const Node& node);
+/// Lets a max pool of a dequantized tensor compare its bytes.
+ops::Value pool_bytes(Rewriting& context, const Node& node);
 
 }  // namespace shapevm::compiler

@@ -1,109 +1,14 @@
-// Runs the matmul, attention, convolution and pooling kernels against guard pages, on every instruction set.
+// Runs the matmul and attention kernels against guard pages, on every instruction set.
 // Elements are small integers, so that every sum is exact and must equal that of a plain loop.
 #include <algorithm>
 #include <cmath>
-#include <cstring>
-#include <deque>
 
-#include "jit/code_cache.hpp"
-#include "jit/cpu.hpp"
 #include "ops/kernels/product/attention.hpp"
 #include "ops/kernels/product/matmul.hpp"
-#include "ops/window.hpp"
-#include "tests/catch.hpp"
-#include "tests/guarded_buffer.hpp"
+#include "tests/ops/kernel_rig.hpp"
 
 namespace shapevm::ops {
 namespace {
-
-using std::int64_t;
-using testing::Guard;
-using testing::GuardedBuffer;
-using Sizes = std::vector<int64_t>;
-
-/// An operand, and its elements as they lie in memory.
-struct Array {
-  Strided layout;
-  std::byte* data;
-  std::vector<int> values;
-};
-
-class Rig final : public Planner {
- public:
-  Rig(Isa isa, Guard guard) : cache_({.isa = isa}), guard_(guard) {}
-  virtual ~Rig() = default;
-
-  jit::CodeCache& code() override { return cache_; }
-  Tensor derived_constant(const std::string& /*key*/, const std::function<Tensor()>& make) override { return make(); }
-  bool is_sole_reader(const Tensor& /*constant*/) const override { return true; }
-  int threads() const override { return 1; }
-
-  /// With `transposed`, the last two axes lie swapped.
-  Array array(DType dtype, const Sizes& sizes, bool transposed = false, bool constant = false) {
-    Dims shape(sizes.begin(), sizes.end());
-    const int64_t count = product(shape).value();
-    if (transposed) std::swap(shape[shape.size() - 2], shape.back());
-    Dims strides = dense_strides(shape);
-    if (transposed) std::swap(strides[shape.size() - 2], strides.back());
-    Array x{{dtype, {sizes.begin(), sizes.end()}, strides},
-            buffers_.emplace_back(count * size_of(dtype), guard_).data(),
-            std::vector<int>(count)};
-    int* values = x.values.data();
-    for (int64_t i = 0; i < count; ++i) {
-      seed_ = seed_ * 1664525 + 1013904223;
-      values[i] = static_cast<int>(seed_ >> 29) - 4;
-      if (dtype == DType::float32) reinterpret_cast<float*>(x.data)[i] = static_cast<float>(values[i]);
-      if (dtype == DType::float64) reinterpret_cast<double*>(x.data)[i] = values[i];
-      if (dtype == DType::int32) reinterpret_cast<int*>(x.data)[i] = values[i];
-    }
-    if (constant) {
-      x.layout.constant = Tensor::borrow(dtype, sizes, x.data);
-      x.layout.constant_data = x.data;
-    }
-    return x;
-  }
-
-  KernelRequest request(std::vector<Strided> inputs, const Array& output, Epilogue epilogue = {}) {
-    return {*this, cache_.isa(), std::move(inputs), {output.layout}, std::move(epilogue)};
-  }
-
-  /// Runs the work in two ranges, and checks the output, which is the last of `data`. Frees all arrays.
-  void check(const KernelPlan& plan, const std::vector<void*>& data, DType dtype, const std::vector<double>& wanted) {
-    cache_.publish();
-    Sizes slots;
-    for (const Dim slot : plan.slots) slots.push_back(slot.value());
-    const GuardedBuffer scratch((plan.scratch_bytes.value() + 63) / 64 * 64, guard_);
-    const int64_t cuts[] = {0, plan.work.value() / 2, plan.work.value()};
-    for (int i = 0; i < 2; ++i) {
-      if (cuts[i] == cuts[i + 1]) continue;
-      REQUIRE(plan.kernel->run({data.data(), slots.data(), scratch.data(), cuts[i], cuts[i + 1], nullptr}));
-    }
-    int wrong = 0;
-    for (std::size_t i = 0; i < wanted.size(); ++i) {
-      if (dtype == DType::float32) wrong += static_cast<float*>(data.back())[i] != static_cast<float>(wanted[i]);
-      if (dtype == DType::float64) wrong += static_cast<double*>(data.back())[i] != wanted[i];
-      if (dtype == DType::int32) wrong += static_cast<int*>(data.back())[i] != wanted[i];
-    }
-    REQUIRE(wrong == 0);
-    buffers_.clear();
-  }
-
- private:
-  jit::CodeCache cache_;
-  Guard guard_;
-  std::deque<GuardedBuffer> buffers_;
-  std::uint32_t seed_ = 1;
-};
-
-void on_each_rig(const std::function<void(Rig&)>& test) {
-  for (int isa = 0; isa <= static_cast<int>(jit::host_cpu().best_isa); ++isa) {
-    for (const Guard guard : {Guard::after, Guard::before}) {
-      CAPTURE(isa, guard);
-      Rig rig(static_cast<Isa>(isa), guard);
-      test(rig);
-    }
-  }
-}
 
 /// The product of two matrices, row-major.
 std::vector<int> multiply(const Array& a, const Array& b) {
@@ -216,73 +121,6 @@ TEST_CASE("attention applies its formula between the two products", "[product]")
         rig.check(
             plan_attention(rig.request({q.layout, k.layout, v.layout}, output), combine_with(Primitive::mul, mask)),
             {q.data, k.data, v.data, mask.data, output.data}, DType::float32, {wanted.begin(), wanted.end()});
-      }
-    }
-  });
-}
-
-/// Calls `visit(position, tap, offset)` for each element that a square window reads in an image.
-template <typename Visit>
-void slide(const WindowAxes& axes, Visit visit) {
-  const int64_t taps = axes[0].taps.value();
-  const int64_t width = axes[1].positions.value();
-  const auto index = [&](int axis, int64_t position, int64_t tap) {
-    const int64_t at = position * axes[axis].stride.value() + tap - axes[axis].pad_before.value();
-    return at < axes[axis].size.value() ? at : -1;
-  };
-  for (int64_t position = 0; position < axes[0].positions.value() * width; ++position) {
-    for (int64_t tap = 0; tap < taps * taps; ++tap) {
-      const int64_t y = index(0, position / width, tap / taps);
-      const int64_t x = index(1, position % width, tap % taps);
-      if (y >= 0 && x >= 0) visit(position, tap, y * axes[1].size.value() + x);
-    }
-  }
-}
-
-TEST_CASE("windows are right and stay inside their images", "[product]") {
-  struct Case {
-    int64_t taps, stride, pad, width, channels, filters;
-  };
-  const Case cases[] = {{1, 1, 0, 11, 3, 13}, {3, 1, 1, 7, 2, 5},   {3, 2, 1, 21, 2, 3}, {2, 3, 0, 26, 2, 2},
-                        {1, 2, 0, 15, 2, 7},  {3, 1, 0, 19, 17, 1}, {3, 1, 1, 2, 67, 14}};
-  on_each_rig([&](Rig& rig) {
-    for (const Case& c : cases) {
-      CAPTURE(c.taps, c.stride, c.width);
-      const auto axis = [&](int64_t size) {
-        return WindowAxis{size, c.taps, c.stride, 1, c.pad, c.pad, (size + 2 * c.pad - c.taps) / c.stride + 1};
-      };
-      const WindowAxes axes = {axis(5), axis(c.width)};
-      const int64_t positions = (axes[0].positions * axes[1].positions).value();
-      const int64_t taps = c.taps * c.taps;
-      enum Kind { dense, depthwise, maximum };
-      for (const Kind kind : {dense, depthwise, maximum}) {
-        CAPTURE(kind);
-        const int64_t rows = kind == dense ? c.filters : c.channels;
-        const int64_t depth = kind == dense ? c.channels : 1;
-        const Array w = rig.array(DType::float32, {rows, depth, c.taps, c.taps}, false, true);
-        const Array x = rig.array(DType::float32, {1, c.channels, 5, c.width});
-        const Array bias = rig.array(DType::float32, {rows});
-        const Array y = rig.array(DType::float32, {1, rows, axes[0].positions.value(), axes[1].positions.value()});
-        std::vector<double> wanted;
-        for (const int value : bias.values) wanted.insert(wanted.end(), positions, kind == maximum ? -INFINITY : value);
-        slide(axes, [&](int64_t position, int64_t tap, int64_t offset) {
-          for (int64_t row = 0; row < rows; ++row) {
-            double& result = wanted[row * positions + position];
-            for (int64_t i = 0; i < depth; ++i) {
-              const double value = x.values[(kind == dense ? i : row) * 5 * c.width + offset];
-              result =
-                  kind == maximum ? std::max(result, value) : result + value * w.values[(row * depth + i) * taps + tap];
-            }
-          }
-        });
-        if (kind == maximum) {
-          rig.check(plan_pool(rig.request({x.layout}, y), axes, Pooling::max), {x.data, y.data}, DType::float32,
-                    wanted);
-          continue;
-        }
-        const KernelRequest request = rig.request({w.layout, x.layout, bias.layout}, y);
-        rig.check(kind == dense ? plan_conv(request, axes, 1) : plan_pool(request, axes, Pooling::weighted),
-                  {w.data, x.data, bias.data, y.data}, DType::float32, wanted);
       }
     }
   });

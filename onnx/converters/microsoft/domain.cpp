@@ -8,6 +8,7 @@ namespace microsoft {
 std::span<const Converter> attention_converters();
 std::span<const Converter> dense_converters();
 std::span<const Converter> normalization_converters();
+std::span<const Converter> quantized_layer_converters();
 // Each file of this folder gives its converters.
 std::span<const Converter> block_quantized_converters();
 
@@ -44,6 +45,16 @@ constexpr Signature signatures[] = {
      "do_rotary:i mask_filter_value:f num_heads:i past_present_share_buffer:i scale:f unidirectional:i"},
     {"QEmbedLayerNormalization", 1, 18, "epsilon:f"},
     {"QGemm", 1, 9, "alpha:f transA:i transB:i"},
+    {"QLinearAdd", 1, 8},
+    {"QLinearAveragePool", 1, 5,
+     "auto_pad:s ceil_mode:i channels_last:i count_include_pad:i kernel_shape:I pads:I strides:I"},
+    {"QLinearConcat", 1, Signature::any_count, "axis:i"},
+    {"QLinearGlobalAveragePool", 1, 5, "channels_last:i"},
+    {"QLinearLeakyRelu", 1, 5, "alpha:f"},
+    {"QLinearMul", 1, 8},
+    {"QLinearSigmoid", 1, 5},
+    {"QLinearSoftmax", 1, 5, "axis:i opset:i"},
+    {"QLinearWhere", 1, 9},
     {"QuantizeLinear", 1, 3, "axis:i"},
     {"QuickGelu", 1, 1, "alpha:f"},
     {"RotaryEmbedding", 1, 4, "interleaved:i is_packed_batching:i num_heads:i rotary_embedding_dim:i scale:f"},
@@ -60,6 +71,7 @@ Domain microsoft_domain() {
   domain.families.push_back(microsoft::dense_converters());
   domain.families.push_back(microsoft::normalization_converters());
   domain.families.push_back(microsoft::block_quantized_converters());
+  domain.families.push_back(microsoft::quantized_layer_converters());
   return domain;
 }
 

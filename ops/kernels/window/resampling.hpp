@@ -1,4 +1,4 @@
-// The kernels of `resize`: one finds the taps of each output position on an axis, and one applies them.
+// The kernels of `resize`: one finds the taps of each output position on an axis, and the others apply them.
 #pragma once
 
 #include "ops/kernels/kernel.hpp"
@@ -36,5 +36,9 @@ KernelPlan plan_resampling_taps(const KernelRequest& request, const Resampling& 
 
 /// The inputs are dense float32 or float64 data, the positions and the weights.
 KernelPlan plan_interpolation(const KernelRequest& request, int axis);
+
+/// Resamples `axis` and the one after it at once, into float32. The inputs are dense float32 or uint8 data, and the
+/// positions and the weights of each axis in turn.
+KernelPlan plan_plane_resampling(const KernelRequest& request, int axis);
 
 }  // namespace shapevm::ops

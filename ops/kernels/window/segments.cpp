@@ -4,8 +4,7 @@ namespace shapevm::ops {
 namespace {
 
 /// Sets `columns` and `slices`.
-std::vector<Strided> as_matrices(const KernelRequest& request, std::int64_t groups,
-                                 const std::vector<Dims>& group_strides, Dim& columns, Dim& slices) {
+std::vector<Strided> as_matrices(const KernelRequest& request, const Dims& image_strides, Dim& columns, Dim& slices) {
   std::vector<Strided> results = request.epilogue.operands;
   results.insert(results.end(), request.outputs.begin(), request.outputs.end());
   const Dims& shape = request.outputs[0].shape;
@@ -21,17 +20,16 @@ std::vector<Strided> as_matrices(const KernelRequest& request, std::int64_t grou
   }
   slices = product(std::span(shape).subspan(2, first_column - 2));
 
-  const Dim rows = exact_div(shape[1], groups);
-  Dims matrix_shape = {shape[0], groups};
+  Dims matrix_shape = {shape[0]};
   matrix_shape.insert(matrix_shape.end(), shape.begin() + 2, shape.begin() + static_cast<std::ptrdiff_t>(first_column));
-  matrix_shape.insert(matrix_shape.end(), {rows, columns});
+  matrix_shape.insert(matrix_shape.end(), {shape[1], columns});
   std::vector<Strided> matrices;
   for (std::size_t i = 0; i < request.inputs.size(); ++i) {
-    matrices.push_back({request.inputs[i].dtype, matrix_shape, group_strides[i]});
+    matrices.push_back({request.inputs[i].dtype, matrix_shape, {image_strides[i]}});
     matrices.back().strides.resize(matrix_shape.size());
   }
   for (const Strided& x : results) {
-    Dims strides = {x.strides[0], x.strides[1] * rows};
+    Dims strides = {x.strides[0]};
     strides.insert(strides.end(), x.strides.begin() + 2, x.strides.begin() + static_cast<std::ptrdiff_t>(first_column));
     strides.insert(strides.end(), {x.strides[1], x.strides[last]});
     matrices.push_back({x.dtype, matrix_shape, strides});
@@ -56,9 +54,8 @@ SHAPEVM_AVX2 __m256 read_lanes(const std::byte* at, std::int64_t stride, int low
   return _mm256_loadu_ps(values);
 }
 
-WindowLayout::WindowLayout(const KernelRequest& request, std::int64_t groups, const std::vector<Dims>& group_strides,
-                           Dims& slots)
-    : batch(as_matrices(request, groups, group_strides, columns, slices), 0, slots, rows, count) {}
+WindowLayout::WindowLayout(const KernelRequest& request, const Dims& image_strides, Dims& slots)
+    : batch(as_matrices(request, image_strides, columns, slices), 0, slots, rows, count) {}
 
 void Window::append_slots(const WindowAxes& axes, Dims& slots) {
   slots.emplace_back(std::ssize(axes));

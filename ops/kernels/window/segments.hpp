@@ -1,5 +1,5 @@
-// A sliding window at run time. Its positions, in row-major order, are cut into segments of up to one vector that stay
-// within a line, so that what one tap reads for a segment is evenly spaced and any padding is at its ends.
+// A window on planar images at run time. Its positions, in row-major order, are cut into segments of up to one vector
+// that stay within a line, so that what one tap reads for a segment is evenly spaced and any padding is at its ends.
 #pragma once
 
 #include "core/limits.hpp"
@@ -106,15 +106,15 @@ class SegmentReader {
   __m256 valid_;
 };
 
-/// A result [n, channels, positions...] as a batch of matrices with a row for each channel of a group. Their columns
+/// A result [n, channels, positions...] as a batch of matrices with a row for each channel. Their columns
 /// are as many of the last axes as every output and epilogue operand can walk with one stride.
 struct WindowLayout {
-  /// `group_strides` has, for each of the request's inputs, its strides in elements between images and between groups.
-  WindowLayout(const KernelRequest& request, std::int64_t groups, const std::vector<Dims>& group_strides, Dims& slots);
+  /// `image_strides` has, for each of the request's inputs, its stride in elements between images.
+  WindowLayout(const KernelRequest& request, const Dims& image_strides, Dims& slots);
 
   Dim rows;
   Dim columns = 1;
-  Dim slices = 1;  ///< The matrices of one image and group, which are consecutive in the batch.
+  Dim slices = 1;  ///< The matrices of one image, which are consecutive in the batch.
   Dim count;
   Batch batch;
 };

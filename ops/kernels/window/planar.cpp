@@ -1,4 +1,4 @@
-// Windows that keep channels apart: pooling and depthwise convolution.
+// Pooling and depthwise convolution on images whose channels are planes. Vectors run along a line of the image.
 #include <cmath>
 #include <limits>
 
@@ -152,7 +152,6 @@ class PoolKernel final : public Kernel {
                                             : Fold::max),
         image_(pooling == Pooling::weighted ? 1 : 0),
         output_(static_cast<int>(request.inputs.size() + request.epilogue.operands.size())),
-        has_bias_(request.inputs.size() == 3),
         has_indices_(request.outputs.size() == 2),
         vectorized_(sizeof(T) == 4 && request.isa != Isa::portable && !has_indices_) {}
 
@@ -165,7 +164,7 @@ class PoolKernel final : public Kernel {
   }
 
   std::string describe() const override {
-    const char* names[] = {"depthwise conv", "average pool", "max pool"};
+    const char* names[] = {"planar depthwise conv", "planar average pool", "planar max pool"};
     return names[static_cast<int>(fold_)] + epilogue_.description();
   }
 
@@ -178,14 +177,9 @@ class PoolKernel final : public Kernel {
  private:
   static constexpr std::int64_t element = sizeof(T);
 
-  void start(const Matrices& operands, const Unit& unit, TapJob& job) const {
-    T* result = static_cast<T*>(job.results);
+  void start(const Unit& unit, TapJob& job) const {
     const T identity = fold_ == Fold::max ? -std::numeric_limits<T>::infinity() : 0;
-    for (std::size_t segment = 0; segment < job.segments.size(); ++segment) {
-      for (std::int64_t i = 0; i < unit.rows; ++i, result += lanes) {
-        std::fill_n(result, lanes, has_bias_ ? load_at<T>(operands.data[2] + (unit.row + i) * element) : identity);
-      }
-    }
+    T* result = std::fill_n(static_cast<T*>(job.results), std::ssize(job.segments) * unit.rows * lanes, identity);
     if (!has_indices_) return;
     job.offsets = reinterpret_cast<std::int64_t*>(result);
     std::fill_n(job.offsets, result - static_cast<T*>(job.results), -1);
@@ -254,7 +248,7 @@ class PoolKernel final : public Kernel {
         job.segments =
             std::span(segments, window.segments(tap + i, position, unit.columns, segments + i * max_columns));
       }
-      if (tap == 0) start(operands, unit, job);
+      if (tap == 0) start(unit, job);
       if (fold_ == Fold::weighted_sum) job.weights = operands.data[0] + unit.row * job.weight_step + tap * element;
       fold(job);
     }
@@ -283,21 +277,20 @@ class PoolKernel final : public Kernel {
   Fold fold_;
   int image_;
   int output_;
-  bool has_bias_;
   bool has_indices_;
   bool vectorized_;
 };
 
 }  // namespace
 
-KernelPlan plan_pool(const KernelRequest& request, const WindowAxes& axes, Pooling pooling) {
+KernelPlan plan_planar(const KernelRequest& request, const WindowAxes& axes, Pooling pooling) {
   const std::size_t image = pooling == Pooling::weighted ? 1 : 0;
-  std::vector<Dims> group_strides(request.inputs.size());
-  group_strides[image] = {request.inputs[image].strides[0]};
+  Dims image_strides(request.inputs.size());
+  image_strides[image] = request.inputs[image].strides[0];
   KernelPlan plan;
   plan.slots.resize(window_slot);
   Window::append_slots(axes, plan.slots);
-  const WindowLayout layout(request, 1, group_strides, plan.slots);
+  const WindowLayout layout(request, image_strides, plan.slots);
   plan.slots[rows_slot] = layout.rows;
   plan.slots[columns_slot] = layout.columns;
   plan.slots[slices_slot] = layout.slices;

@@ -1,0 +1,37 @@
+// The inner loops of windows that keep channels apart: depthwise convolution and pooling, with channels innermost.
+#pragma once
+
+#include "jit/tiles/matmul_tiles.hpp"
+
+namespace shapevm::jit {
+
+/// How the taps of one channel combine. The first three are for float32, and its maximum keeps a NaN.
+enum class ChannelFold : std::uint8_t { weighted_sum, mean, max, max_uint8, max_int8 };
+
+/// Row i of y = the fold, over all taps, of the row at x + i * x_row + tap.a, times the row at weights + tap.b.
+/// Strides count bytes. Nothing need be aligned, and nothing outside those rows is read or written.
+struct ChannelArgs {
+  const std::byte* x;
+  std::int64_t x_row;
+  const std::byte* weights;
+  std::byte* y;  ///< Overlaps no input.
+  std::int64_t y_row;
+  std::int64_t rows;   ///< At least 1.
+  std::int64_t width;  ///< Bytes of a row, at least one vector.
+  const Tap* taps;
+  std::int64_t tap_count;  ///< At least 1.
+  std::uint32_t identity;  ///< Four bytes of a row that no tap has changed.
+  float divisor;           ///< Of a mean.
+};
+
+using ChannelFunction = void (*)(const ChannelArgs*);
+
+/// The widest vector, in bytes, that the code for `fold` can use.
+constexpr int widest_channel_vector(Isa isa, ChannelFold fold) {
+  return isa == Isa::avx512 && fold == ChannelFold::weighted_sum ? 64 : 32;
+}
+
+/// Code of type ChannelFunction, or null where the cache generates none.
+const Code* compile_channel_tiles(CodeCache& cache, ChannelFold fold, int vector_bytes);
+
+}  // namespace shapevm::jit

@@ -1,0 +1,232 @@
+// Direct convolution on the product tiles: positions are the rows, filters the columns, and taps stretches of the
+// depth.
+#include "ops/kernels/window/convolution.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "jit/cpu.hpp"
+#include "ops/kernels/fixed.hpp"
+#include "ops/kernels/product/tiles.hpp"
+#include "ops/kernels/run_context.hpp"
+#include "ops/kernels/slots.hpp"
+#include "ops/kernels/window/blocks.hpp"
+#include "ops/kernels/window/few_filters.hpp"
+#include "ops/kernels/window/filters.hpp"
+#include "ops/kernels/window/winograd/winograd.hpp"
+
+namespace shapevm::ops {
+namespace {
+
+using std::int64_t;
+
+enum Operand { image_operand, weights_operand, zeros_operand };
+
+template <typename T>
+struct FilterSlots {
+  T filters;  ///< In a group.
+  T depth;
+  T taps;
+  T table_bytes;
+};
+
+/// The results of a block are still in the first-level cache for its epilogue, unless that leaves it too few positions
+/// to pay for fetching its weights.
+constexpr int64_t block_bytes = 16 << 10;
+constexpr int64_t least_positions = 96;
+constexpr int64_t most_block_filters = 64;
+
+class DirectMethod final : public WindowMethod {
+ public:
+  /// Only the dtypes, the columns and the groups of `layout` count. Without `packed`, each block packs its own weights.
+  DirectMethod(const Tiles& tiles, const FilterLayout& layout, Tensor packed, std::optional<Winograd> winograd,
+               std::string name)
+      : tiles_(tiles),
+        layout_(layout),
+        packed_(std::move(packed)),
+        winograd_(std::move(winograd)),
+        name_(std::move(name)) {}
+
+  void compute(const KernelArgs& args, const WindowBlock& block) const noexcept override {
+    const auto slots = read_slots<FilterSlots>(args);
+    std::byte* scratch = block.scratch + slots.table_bytes;
+    if (winograd_ && winograd_->compute(block, scratch)) return;
+    FilterLayout layout = layout_;
+    layout.filters = slots.filters;
+    layout.depth = slots.depth;
+    layout.taps = slots.taps;
+    // A block is part of one group, or several whole ones.
+    const int64_t group = block.channel / layout.filters;
+    const int64_t groups = std::max<int64_t>(block.channels / layout.filters, 1);
+    const int64_t filters = std::min(block.channels, layout.filters);
+    const int64_t first_panel = group * layout.panels_in_group() + block.channel % layout.filters / layout.columns;
+    const int64_t panels = divide_up(filters, layout.columns);
+    const std::byte* weights = scratch;
+    if (packed_) {
+      weights = static_cast<const std::byte*>(packed_.data()) + first_panel * layout.panel_bytes();
+    } else if (block.has_new_channels) {
+      const FilterSource source{args.data[weights_operand],
+                                is_float(layout.source) ? nullptr : args.data[zeros_operand]};
+      pack_filters(layout, source, first_panel, groups * panels, scratch);
+    }
+    multiply(block, layout, {weights, group, groups, filters, panels});
+  }
+
+  std::string describe() const override { return winograd_ ? cat({name_, " by Winograd ", winograd_->name()}) : name_; }
+
+  std::vector<const jit::Code*> code() const override {
+    std::vector<const jit::Code*> functions = tiles_.code();
+    if (winograd_) winograd_->append_code(functions);
+    return functions;
+  }
+
+ private:
+  struct Filters {
+    const std::byte* weights;
+    int64_t first_group;
+    int64_t groups;
+    int64_t count;  ///< In each group.
+    int64_t panels;
+  };
+
+  /// How many bytes after each panel of this block to prefetch: those of the next block, unless all are in cache
+  /// anyway.
+  int64_t upcoming_bytes(const Filters& filters, int64_t panel_bytes) const {
+    constexpr std::size_t cached_bytes = 64 << 10;
+    if (!packed_ || packed_.bytes() <= cached_bytes || filters.groups > 1) return 0;
+    const std::byte* end = static_cast<const std::byte*>(packed_.data()) + packed_.bytes();
+    return end - filters.weights >= 2 * filters.panels * panel_bytes ? panel_bytes : 0;
+  }
+
+  void multiply(const WindowBlock& block, const FilterLayout& layout, const Filters& filters) const {
+    const int64_t element = tiles_.element();
+    const int64_t steps = layout.steps();
+    const int64_t group_bytes = steps * element;
+    jit::TileArgs args{.b_row = layout.step_bytes(), .b_panel = layout.panel_bytes(), .width = filters.count * element};
+    const int64_t upcoming = upcoming_bytes(filters, args.b_panel);
+    const int64_t tile_rows = tiles_.tile_rows();
+    const int64_t prefetch_step = divide_up(args.b_row, divide_up(block.positions(), tile_rows));
+    int64_t prefetched = 0;
+    Pace pace;
+    for_each_strip(block, {layout.tap_bytes(), group_bytes}, block.scratch, [&](const Strip& strip) {
+      args.a_row = strip.x_row;
+      args.c_row = strip.y_row;
+      args.rows = strip.rows;
+      args.depth = steps * strip.joined;
+      args.taps = strip.taps;
+      args.tap_count = strip.tap_count;
+      const int64_t panel_steps =
+          args.depth * args.tap_count * (upcoming > 0 ? divide_up(strip.rows, tile_rows) : strip.rows);
+      if (upcoming > 0) {
+        const int64_t left = upcoming - prefetched;
+        args.prefetch_offset = left > 0 ? filters.panels * args.b_panel + prefetched : 0;
+        args.prefetch_step = panel_steps * prefetch_step <= left ? prefetch_step : left / panel_steps;
+        prefetched += panel_steps * args.prefetch_step;
+      }
+      for (int64_t i = 0; i < filters.groups; ++i) {
+        args.a = strip.x + (filters.first_group + i) * group_bytes;
+        args.b = filters.weights + i * filters.panels * args.b_panel;
+        args.c = strip.y + i * args.width;
+        if (layout.columns == 1) {
+          dot_tiles(args);
+        } else {
+          tiles_.tiles(args);
+        }
+      }
+      return pace.spend(strip.rows * args.depth * args.tap_count * filters.panels * filters.groups);
+    });
+  }
+
+  Tiles tiles_;
+  FilterLayout layout_;
+  Tensor packed_;
+  std::optional<Winograd> winograd_;
+  std::string name_;
+};
+
+/// Whether constant 8-bit weights fit in int8 without their zero points, whatever they are.
+bool has_central_zeros(const Strided& zeros) {
+  const auto* first = static_cast<const std::uint8_t*>(zeros.constant_data);
+  const std::uint8_t center = zeros.dtype == DType::int8 ? 0 : 128;
+  return std::all_of(first, first + zeros.shape[0].value(), [&](std::uint8_t zero) { return zero == center; });
+}
+
+jit::Factors factors_for(DType packed) {
+  return is_float(packed)        ? factors_of(packed)
+         : packed == DType::int8 ? jit::Factors::words_bytes
+                                 : jit::Factors::words;
+}
+
+/// The filters of a block: as many as leave room beside their weights in the second-level cache.
+void choose_filters(Blocking& blocking, const FilterLayout& layout, Dim filters, Dim panel_bytes) {
+  const auto share = static_cast<int64_t>(jit::host_cpu().l2_bytes) / 4;
+  const Dim most = min(max(floor_div(share, panel_bytes), 1) * layout.columns, most_block_filters);
+  blocking.span = filters;
+  blocking.channels = min(round_up(ceil_div(filters, ceil_div(filters, most)), layout.columns), filters);
+  if (layout.groups > 1 && filters.is_constant() && filters.value() > 0 && filters.value() * 2 <= most_block_filters) {
+    blocking.span = filters * layout.groups;
+    blocking.channels = filters * std::min(most_block_filters / filters.value(), layout.groups);
+  }
+}
+
+}  // namespace
+
+KernelPlan Convolution::plan(const KernelRequest& request) const {
+  if (is_depthwise) return plan_depthwise(request, *this);
+  const Strided& weights = request.inputs[weights_operand];
+  const Strided* zeros = is_float(weights.dtype) ? nullptr : &request.inputs[zeros_operand];
+  const Dim per_group = exact_div(weights.shape[0], groups);
+  const Dim filters = is_transposed ? weights.shape[1] : per_group;
+  const Dim depth = is_transposed ? per_group : weights.shape[1];
+  const Dim taps = product(std::span(weights.shape).subspan(2));
+  const bool is_constant = weights.constant && (zeros == nullptr || zeros->constant) && filters.is_constant() &&
+                           depth.is_constant() && taps.is_constant() && filters * depth != 0;
+
+  FilterLayout layout{
+      .source = weights.dtype, .packed = weights.dtype, .is_transposed = is_transposed, .groups = groups};
+  if (zeros != nullptr) layout.packed = is_constant && has_central_zeros(*zeros) ? DType::int8 : DType::int16;
+  const Tiles tiles(request.planner.code(), {factors_for(layout.packed)});
+  const Dim stretch = groups == 1 && axes.back().dilation == 1 && (!is_transposed || axes.back().stride == 1)
+                          ? depth * axes.back().taps
+                          : depth;
+  const bool uses_dots = weights.dtype == DType::float32 && request.isa != Isa::portable &&
+                         range_of(filters).highest <= few_filters &&
+                         range_of(stretch).lowest >= 4 * range_of(filters).highest;
+  layout.columns = uses_dots ? 1 : tiles.panel_columns();
+  const Dim panel_bytes = taps * ceil_div(depth, layout.step_depth()) * layout.step_bytes();
+
+  WindowPlanner planner(request, axes, is_transposed);
+  Blocking blocking{.keeps_channels = !is_constant,
+                    .flops = planner.taps() * depth * 2,
+                    .flops_per_cycle = !tiles.is_generated() ? 4 : 128 / tiles.element() * layout.step_depth()};
+  choose_filters(blocking, layout, filters, panel_bytes);
+  blocking.cells =
+      max(floor_div(floor_div(block_bytes / tiles.element(), max(blocking.channels, 8)), planner.cell_size()),
+          planner.cell_size() == 1 ? least_positions : least_positions / 2);
+  blocking.scratch_bytes = planner.table_bytes();
+
+  Tensor packed;
+  std::optional<Winograd> winograd;
+  if (is_constant) {
+    layout.filters = filters.value();
+    layout.depth = depth.value();
+    layout.taps = taps.value();
+    packed = packed_filters(request.planner, layout, weights, zeros);
+    winograd = Winograd::choose(request.planner, layout, packed, planner.axes(), blocking);
+  } else {
+    const Dim panels =
+        ceil_div(min(blocking.channels, filters), layout.columns) * max(floor_div(blocking.channels, filters), 1);
+    blocking.scratch_bytes = blocking.scratch_bytes + panels * panel_bytes;
+  }
+  std::string name = cat({zeros != nullptr ? "8-bit " : "",
+                          is_transposed ? "transposed "
+                          : taps == 1   ? "pointwise "
+                                        : "",
+                          "conv", is_constant ? " with packed weights" : ""});
+  return planner.plan(
+      std::make_unique<DirectMethod>(tiles, layout, std::move(packed), std::move(winograd), std::move(name)),
+      pack_slots(FilterSlots<Dim>{filters, depth, taps, planner.table_bytes()}),
+      zeros != nullptr ? DType::int32 : weights.dtype, blocking);
+}
+
+}  // namespace shapevm::ops

@@ -1,0 +1,52 @@
+// Convolutions and pools on channels-last images, as the graph records them.
+#pragma once
+
+#include "ops/window.hpp"
+
+namespace shapevm::ops {
+
+/// The inputs are a dense image [batch, sizes..., channels] and dense weights as the operator has them. The output is
+/// [batch, sizes..., filters].
+///
+/// For 8-bit weights the output is int32, and a third input has their zero point for each filter. The image is then
+/// int16 with values from -255 to 255, and each group has one more channel, of zeros, if its count is odd.
+struct Convolution final : Descriptor {
+  WindowAxes axes;
+  std::int64_t groups = 1;
+  bool is_transposed = false;
+  /// Each channel is a group with one filter. Only for float32.
+  bool is_depthwise = false;
+
+  KernelPlan plan(const KernelRequest& request) const override;
+};
+
+/// The same for one input, of float32 or, for a maximum, of 8 bits. It gives no indices.
+struct ChannelPool final : Descriptor {
+  WindowAxes axes;
+  Pooling pooling = Pooling::max;
+
+  KernelPlan plan(const KernelRequest& request) const override;
+};
+
+/// Below this, the channels of a pixel do not fill a vector.
+inline constexpr std::int64_t vector_channel_bytes = 32;
+
+KernelPlan plan_depthwise(const KernelRequest& request, const Convolution& convolution);
+
+/// `x` is channels last, with any strides, and `shape` is that of the result. This sets `is_depthwise`.
+Value convolve(Builder& builder, Convolution convolution, Value x, Value weights, const Dims& shape);
+
+/// An 8-bit tensor less its zero point, which is null, a scalar or, for weights, a vector.
+struct ShiftedBytes {
+  Value values;
+  Value zero;
+};
+
+/// The same with exact int32 sums.
+Value convolve_integers(Builder& builder, const Convolution& convolution, ShiftedBytes x, ShiftedBytes weights,
+                        const Dims& shape);
+
+/// The result is float32, or has the dtype of an 8-bit `x` with many channels.
+Value pool_channels(Builder& builder, const WindowAxes& axes, Pooling pooling, Value x, const Dims& shape);
+
+}  // namespace shapevm::ops
