@@ -7,7 +7,7 @@
 
 #include "api/program_state.hpp"
 #include "core/text.hpp"
-#include "shape/text.hpp"
+#include "ops/written_sizes.hpp"
 
 namespace shapevm {
 
@@ -125,7 +125,8 @@ struct Messages {
 /// The names that one use of the operator has bound.
 class Scope {
  public:
-  explicit Scope(const Attributes& attrs) {
+  /// Without a builder, nothing is checked.
+  explicit Scope(const Attributes& attrs, ops::Builder* builder = nullptr) : builder_(builder) {
     for (const auto& [name, value] : attrs.entries) {
       if (value.kind == Attribute::Kind::integer || value.kind == Attribute::Kind::boolean)
         names_[name] = value.integer;
@@ -147,17 +148,19 @@ class Scope {
 
   /// Adds each name that it reads to `used`, once.
   Dim evaluate(const std::string& text, std::vector<std::string>* used = nullptr) const {
-    return parse_dim(text, [&](std::string_view name) {
+    const auto lookup = [&](std::string_view name) {
       const auto found = names_.find(name);
       if (found == names_.end()) {
         throw Error(ErrorCode::invalid_program, cat({"no input or integer attribute gives a value to ", quote(name)}));
       }
       if (used != nullptr && std::ranges::count(*used, name) == 0) used->emplace_back(name);
       return found->second;
-    });
+    };
+    return builder_ != nullptr ? ops::written_size(*builder_, text, lookup) : parse_dim(text, lookup, [](Dim, Dim) {});
   }
 
  private:
+  ops::Builder* builder_;
   std::map<std::string, Dim, std::less<>> names_;
 };
 
@@ -235,7 +238,7 @@ std::vector<ops::TensorType> apply_rule(const Description& description, const Me
   };
   std::vector<Match> matches;
   std::optional<Dims> shared_axes;
-  Scope scope(call.attrs);
+  Scope scope(call.attrs, &builder);
   for (std::size_t i = 0; i < description.inputs.size(); ++i) {
     const Description::Operand& input = description.inputs[i];
     const auto written = static_cast<int>(input.pattern.size());

@@ -58,7 +58,7 @@ std::vector<ValueInfo> Program::output_shapes(std::span<const InputShape> inputs
 
 std::string Program::disassembly() const {
   const vm::DefaultFloatMode mode;
-  return bytecode::disassemble(state_->source());
+  return bytecode::disassemble(state_->source(), bytecode::ShortNames(state_->source()));
 }
 
 std::string Program::lowered() const {

@@ -23,9 +23,9 @@ std::string attributes_text(const Instruction& instruction) {
   return parts.empty() ? "" : cat({" {", join(parts), "}"});
 }
 
-std::string constant_text(const Constant& constant) {
+std::string constant_text(const Constant& constant, const ShortNames& names) {
   const Tensor& value = constant.value;
-  std::string text = cat({"constant ", printable(constant.name), ": ", value.dtype(), value.shape()});
+  std::string text = cat({"constant ", printable(names.shortened(constant.name)), ": ", value.dtype(), value.shape()});
   if (value.size() == 0 || value.size() > static_cast<std::int64_t>(shown_numbers)) return text;
   Literal literal{{value.shape().begin(), value.shape().end()}};
   for (std::int64_t i = 0; i < value.size(); ++i) literal.numbers.push_back(load(value, static_cast<std::size_t>(i)));
@@ -36,13 +36,13 @@ std::string comment_line(const std::string& comment) {
   return comment.empty() ? "" : cat({"; ", printable(comment), "\n"});
 }
 
-std::string function_text(const Function& function) {
+std::string function_text(const Function& function, const ShortNames& names) {
   std::string text = cat({comment_line(function.comment), "function ", signature(function), "\n"});
   for (const std::string& requirement : function.requirements)
     text += cat({"  requires ", printable(requirement), "\n"});
   const std::size_t width = std::to_string(function.code.size()).size() + 2;
   for (std::size_t position = 0; position < function.code.size(); ++position) {
-    const Instruction& instruction = function.code[position];
+    const Instruction instruction = names.shortened(function.code[position]);
     const std::string number = std::to_string(position);
     text += cat({std::string(width - number.size(), ' '), number, instruction.op.empty() ? " " : "   ",
                  to_string(instruction)});
@@ -56,6 +56,8 @@ std::string function_text(const Function& function) {
 
 std::string operand_text(const Operand& operand) {
   if (operand.kind == Operand::Kind::omitted) return "null";
+  if (operand.kind == Operand::Kind::size) return operand.dims[0];
+  if (operand.kind == Operand::Kind::sizes) return cat({"[", join(operand.dims), "]"});
   return operand.kind == Operand::Kind::name ? operand.name : literal_text(operand.literal);
 }
 
@@ -83,8 +85,9 @@ std::string to_string(const Instruction& instruction) {
 std::string type_text(const Input& input) {
   std::vector<std::string> dimensions;
   if (input.shape) {
-    for (const auto& [size, symbol, is_hint, expression] : *input.shape) {
-      dimensions.push_back(size ? cat({*size}) : symbol.empty() ? "?" : cat({is_hint ? "~" : "", printable(symbol)}));
+    for (const Dimension& axis : *input.shape) {
+      const std::string symbol = axis.symbol.empty() ? "?" : cat({axis.is_hint ? "~" : "", printable(axis.symbol)});
+      dimensions.push_back(axis.size ? cat({*axis.size}) : symbol);
     }
   }
   return cat({type_prefix(input.kind), input.dtype, "[", input.shape ? join(dimensions) : "...", "]"});
@@ -99,10 +102,11 @@ std::string signature(const Function& function) {
   return printable(cat({function.name, "(", join(inputs), ") -> (", join(function.outputs), ")"}));
 }
 
-std::string disassemble(const Program& program) {
+std::string disassemble(const Program& program, const ShortNames& names) {
   std::string text = comment_line(program.comment);
-  for (const Constant& constant : program.constants) text += constant_text(constant) + "\n";
-  for (const Function& function : program.functions) text += cat({text.empty() ? "" : "\n", function_text(function)});
+  for (const Constant& constant : program.constants) text += constant_text(constant, names) + "\n";
+  for (const Function& function : program.functions)
+    text += cat({text.empty() ? "" : "\n", function_text(function, names)});
   return text;
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "bytecode/program.hpp"
+#include "bytecode/short_names.hpp"
 
 namespace shapevm::bytecode {
 
@@ -14,6 +15,6 @@ std::string type_text(const Input& input);
 /// Such as "main(x: float32[batch, 4], reps: int64[...] = twice) -> (y)".
 std::string signature(const Function& function);
 /// The constants, then each function with its instructions numbered as errors number them.
-std::string disassemble(const Program& program);
+std::string disassemble(const Program& program, const ShortNames& names = {});
 
 }  // namespace shapevm::bytecode

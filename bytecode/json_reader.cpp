@@ -98,7 +98,8 @@ Number read_number(Value value) {
       return {Number::Kind::large_unsigned, static_cast<std::int64_t>(value.large_unsigned())};
     case Kind::string:
       if (const std::optional<double> real = named_number(value.string())) return {Number::Kind::real, 0, *real};
-      value.fail(cat({R"(expected a number, "nan", "inf" or "-inf", not )", quote(value.string())}));
+      value.fail(cat({R"(expected a number, "nan", "inf" or "-inf" (named sizes go in {"dims": [...]}), not )",
+                      quote(value.string())}));
     default:
       return {Number::Kind::real, 0, value.real()};
   }
@@ -123,11 +124,29 @@ Literal read_literal(Value value) {
   return literal;
 }
 
+std::string read_expression(Value value) {
+  if (value.kind() == Kind::string) return std::string(value.string());
+  if (value.kind() == Kind::array || value.kind() == Kind::object)
+    value.expected("an integer or an expression in quotes");
+  return std::to_string(value.integer());
+}
+
+Operand read_dims(Value value) {
+  if (value.kind() != Kind::array) return {.kind = Operand::Kind::size, .dims = {read_expression(value)}};
+  Operand operand{Operand::Kind::sizes};
+  for (const Value element : value.elements()) operand.dims.push_back(read_expression(element));
+  return operand;
+}
+
 Operand read_operand(Value value) {
   if (value.kind() == Kind::null) return {};
   if (value.kind() == Kind::string) return {Operand::Kind::name, read_name(value)};
   if (value.kind() != Kind::object) return {Operand::Kind::literal, {}, read_literal(value)};
-  check_keys(value, {"literal"});
+  check_keys(value, {"literal", "dims"});
+  if (const std::optional<Value> dims = find(value, "dims")) {
+    if (find(value, "literal")) value.fail("an operand has 'dims' or 'literal', not both");
+    return read_dims(*dims);
+  }
   return {Operand::Kind::literal, {}, read_literal(require(value, "literal"))};
 }
 
@@ -204,6 +223,49 @@ Dimension read_dimension(Value value) {
   return {read_size(value)};
 }
 
+/// Gives an Error that `action` throws the place of `value`.
+template <typename Action>
+auto at(Value value, Action action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    value.fail(error.code() == ErrorCode::shape ? ErrorCode::invalid_program : error.code(), error.summary());
+  }
+}
+
+/// The defaults that are written as literals, by function and input. Each becomes a constant.
+struct LiteralDefault {
+  std::size_t function = 0;
+  std::size_t input = 0;
+  Tensor value;
+};
+
+/// An empty handle if the input has no default, or names a constant.
+Tensor read_literal_default(Value object, const Input& input) {
+  const std::optional<Value> fallback = find(object, "default");
+  if (!fallback || fallback->kind() == Kind::string) return {};
+  const Operand operand = read_operand(*fallback);
+  if (operand.kind != Operand::Kind::literal) fallback->expected("a constant's name or a literal");
+  return at(*fallback, [&] { return operand.literal.to_tensor(input.dtype); });
+}
+
+void add_literal_defaults(Program& program, std::vector<LiteralDefault> defaults) {
+  if (defaults.empty()) return;
+  std::set<std::string> taken;
+  for (const Constant& constant : program.constants) taken.insert(constant.name);
+  for (const Function& function : program.functions) {
+    for (const Instruction& instruction : function.code) taken.insert(instruction.outs.begin(), instruction.outs.end());
+  }
+  for (auto& [function, index, value] : defaults) {
+    Input& input = program.functions[function].inputs[index];
+    input.default_constant = input.name + ".default";
+    for (std::size_t count = program.constants.size(); !taken.insert(input.default_constant).second; ++count) {
+      input.default_constant = cat({input.name, ".default", count});
+    }
+    program.constants.push_back({input.default_constant, std::move(value)});
+  }
+}
+
 Input read_input(Value object) {
   check_keys(object, {"name", "dtype", "shape", "sequence", "default"});
   Input input{read_name(require(object, "name")), read_dtype(require(object, "dtype"))};
@@ -217,7 +279,8 @@ Input read_input(Value object) {
   }
   if (input.kind == ValueKind::sequence && input.shape)
     object.fail("a sequence has no 'shape': its items may have any");
-  if (const std::optional<Value> fallback = find(object, "default")) input.default_constant = read_name(*fallback);
+  const std::optional<Value> fallback = find(object, "default");
+  if (fallback && fallback->kind() == Kind::string) input.default_constant = read_name(*fallback);
   return input;
 }
 
@@ -243,11 +306,17 @@ Metadata read_metadata(Value root, std::string_view key) {
   return metadata;
 }
 
-Function read_function(Value object, std::size_t& instruction_count) {
+Function read_function(Value object, std::size_t index, std::size_t& instruction_count,
+                       std::vector<LiteralDefault>& defaults) {
   Function function{std::string(object.key())};
   function.comment = check_keys(object, {"inputs", "outputs", "declared_shapes", "requires", "code"});
   if (const std::optional<Value> inputs = find(object, "inputs")) {
-    for (const Value input : inputs->elements()) function.inputs.push_back(read_input(input));
+    for (const Value input : inputs->elements()) {
+      function.inputs.push_back(read_input(input));
+      if (Tensor value = read_literal_default(input, function.inputs.back())) {
+        defaults.push_back({index, function.inputs.size() - 1, std::move(value)});
+      }
+    }
   }
   function.outputs = read_names(require(object, "outputs"));
   if (const std::optional<Value> shapes = find(object, "declared_shapes")) {
@@ -264,16 +333,6 @@ Function read_function(Value object, std::size_t& instruction_count) {
   function.code.reserve(code.size());
   for (const Value instruction : code.elements()) function.code.push_back(read_instruction(instruction));
   return function;
-}
-
-/// Gives an Error that `action` throws the place of `value`.
-template <typename Action>
-auto at(Value value, Action action) {
-  try {
-    return action();
-  } catch (const Error& error) {
-    value.fail(error.code() == ErrorCode::shape ? ErrorCode::invalid_program : error.code(), error.summary());
-  }
 }
 
 Tensor read_constant(Value object) {
@@ -336,10 +395,18 @@ Program parse_program(std::string_view text, std::string_view source, const Weig
     }
   }
   std::size_t instruction_count = 0;
+  std::vector<LiteralDefault> defaults;
+  const bool is_one_line = text.find('\n') == std::string_view::npos;
   for (const Value member : require(root, "functions").members()) {
-    if (!is_comment(member)) program.functions.push_back(read_function(member, instruction_count));
+    if (is_comment(member)) continue;
+    program.functions.push_back(read_function(member, program.functions.size(), instruction_count, defaults));
+    // In generated text that is all one line, its number would only mislead.
+    if (is_one_line) {
+      for (Instruction& instruction : program.functions.back().code) instruction.line = 0;
+    }
   }
   if (const std::optional<Value> file = find(root, "weights")) add_weights(*file, weights, program.constants);
+  add_literal_defaults(program, std::move(defaults));
   return program;
 }
 

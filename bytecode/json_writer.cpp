@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 
 #include "bytecode/json.hpp"
@@ -41,7 +42,17 @@ std::string number_json(const Number& number) {
                                                                           : to_string(number);
 }
 
+std::string dims_json(const Operand& operand) {
+  Parts sizes;
+  for (const std::string& size : operand.dims) {
+    const bool is_number = size == std::to_string(std::strtoll(size.c_str(), nullptr, 10));
+    sizes.push_back(is_number ? size : quoted(size));
+  }
+  return object({member("dims", operand.kind == Operand::Kind::size ? sizes[0] : list(sizes))});
+}
+
 std::string operand_json(const Operand& operand) {
+  if (operand.has_dims()) return dims_json(operand);
   if (operand.kind == Operand::Kind::omitted) return "null";
   if (operand.kind == Operand::Kind::name) return quoted(operand.name);
   const std::string text = nested_text(operand.literal, number_json, SIZE_MAX);

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "core/text.hpp"
-#include "shape/node.hpp"
+#include "shape/polynomial.hpp"
 
 namespace shapevm {
 namespace {
@@ -106,7 +106,28 @@ class Printer {
     if (!constant_leads) print_offset(node.constant, false);
   }
 
+  /// "seq == min(seq, 512)" reads better as "seq <= 512". False if the comparison is not of that form.
+  bool print_as_bound(const DimNode& node) {
+    if (node.kind != DimKind::equal && node.kind != DimKind::not_equal) return false;
+    for (std::size_t i = 0; i < node.args.size(); ++i) {
+      const DimNode& extreme = *node.args[i].node();
+      if (extreme.kind != DimKind::min && extreme.kind != DimKind::max) continue;
+      for (const int side : {0, 1}) {
+        Polynomial rest = Polynomial::compared_by(node);
+        if (!rest.add(difference(node.args[i], extreme.args[side]), -Wide{node.coefficients[i]}).is_zero()) continue;
+        const bool is_upper = (extreme.kind == DimKind::min) != extreme.args[side].is_constant();
+        const int first = extreme.args[side].is_constant() ? 1 - side : side;
+        print(extreme.args[first], addition);
+        write(node.kind == DimKind::equal ? (is_upper ? " <= " : " >= ") : (is_upper ? " > " : " < "));
+        print(extreme.args[1 - first], addition);
+        return true;
+      }
+    }
+    return false;
+  }
+
   void print_comparison(const DimNode& node) {
+    if (print_as_bound(node)) return;
     bool is_first = true;
     print_terms(node, 1, " + ", is_first);
     const bool has_right_terms = *std::min_element(node.coefficients.begin(), node.coefficients.end()) < 0;

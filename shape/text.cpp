@@ -19,9 +19,6 @@ bool is_letter(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || static_cast<unsigned char>(c) >= 0x80;
 }
 
-/// Text comes with no promise that its sizes broadcast. Where they clash this gives -1, which no size equals.
-Dim broadcast_or_none(Dim a, Dim b) { return select(broadcastable(a, b), broadcast(a, b), -1); }
-
 using Binary = Dim (*)(Dim, Dim);
 
 struct Named {
@@ -39,7 +36,7 @@ constexpr Named disjunctions[] = {{"or", either}};
 constexpr Named conjunctions[] = {{"and", both}};
 constexpr Named additions[] = {{"+", operator+ }, {"-", operator- } };
 constexpr Named multiplications[] = {{"*", operator* }, {"//", floor_div}, {"/", trunc_div}, {"%", floor_mod}};
-constexpr Named folds[] = {{"min", min}, {"max", max}, {"broadcast", broadcast_or_none}};
+constexpr Named folds[] = {{"min", min}, {"max", max}, {"broadcast", broadcast}};
 constexpr Named pairs[] = {{"ceil_div", ceil_div}, {"broadcastable", broadcastable}};
 
 Binary find(std::span<const Named> table, std::string_view name) {
@@ -49,7 +46,8 @@ Binary find(std::span<const Named> table, std::string_view name) {
 
 class Parser {
  public:
-  Parser(std::string_view text, const std::function<Dim(std::string_view)>& lookup) : text_(text), lookup_(lookup) {
+  Parser(std::string_view text, const NameLookup& lookup, const BroadcastCheck& check)
+      : text_(text), lookup_(lookup), check_(check) {
     advance();
   }
 
@@ -158,6 +156,13 @@ class Parser {
     return value;
   }
 
+  void check_broadcast(Dim a, Dim b, std::size_t name_start) {
+    if (check_) return check_(a, b);
+    if (broadcastable(a, b) != 0) return;
+    start_ = name_start;
+    fail(cat({"cannot broadcast ", to_string(a), " against ", to_string(b)}));
+  }
+
   Dim call(std::string_view name, std::size_t name_start) {
     Dims args{nested(&Parser::expression)};
     while (accept(",")) args.push_back(nested(&Parser::expression));
@@ -167,7 +172,10 @@ class Parser {
     if (name == "select" && args.size() == 3) return select(args[0], args[1], args[2]);
     if (pair != nullptr && args.size() == 2) return pair(args[0], args[1]);
     if (fold != nullptr && args.size() >= 2) {
-      for (std::size_t i = 1; i < args.size(); ++i) args[0] = fold(args[0], args[i]);
+      for (std::size_t i = 1; i < args.size(); ++i) {
+        if (name == "broadcast") check_broadcast(args[0], args[i], name_start);
+        args[0] = fold(args[0], args[i]);
+      }
       return args[0];
     }
     start_ = name_start;
@@ -180,7 +188,8 @@ class Parser {
   }
 
   std::string_view text_;
-  const std::function<Dim(std::string_view)>& lookup_;
+  const NameLookup& lookup_;
+  const BroadcastCheck& check_;
   std::string_view token_;  ///< Empty at the end.
   std::size_t start_ = 0;
   std::size_t tokens_ = 0;
@@ -189,8 +198,18 @@ class Parser {
 
 }  // namespace
 
-Dim parse_dim(std::string_view text, const std::function<Dim(std::string_view name)>& lookup) {
-  return Parser(text, lookup).parse();
+Dim parse_dim(std::string_view text, const NameLookup& lookup, const BroadcastCheck& check) {
+  return Parser(text, lookup, check).parse();
+}
+
+std::vector<std::string> names_in_dim(std::string_view text) {
+  std::vector<std::string> names;
+  const auto note = [&](std::string_view name) {
+    if (std::ranges::count(names, name) == 0) names.emplace_back(name);
+    return Dim(1);
+  };
+  parse_dim(text, note, [](Dim, Dim) {});
+  return names;
 }
 
 }  // namespace shapevm

@@ -32,7 +32,8 @@ void History::bind_dimensions() {
     if (!inputs[i].shape || inputs[i].shape->size() != sizes.size()) continue;
     for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
       const std::string& symbol = (*inputs[i].shape)[axis].symbol;
-      if (!symbol.empty() && std::ranges::count(bound, symbol, &DimensionValue::name) == 0) {
+      if (!symbol.empty() && !(*inputs[i].shape)[axis].is_expression &&
+          std::ranges::count(bound, symbol, &DimensionValue::name) == 0) {
         bound.push_back({symbol, sizes[axis]});
       }
     }

@@ -6,6 +6,7 @@
 #include "bytecode/disassemble.hpp"
 #include "compiler/explain/origins.hpp"
 #include "compiler/graph/graph.hpp"
+#include "compiler/verify/size_operands.hpp"
 #include "core/text.hpp"
 
 namespace shapevm::compiler {
@@ -28,9 +29,15 @@ Incident incident_of(const vm::RunState& state, const FailedInstruction& failed)
 }
 
 /// As the instruction was written, which is not the register's name where it was inlined. Empty for a measured size.
-std::string operand_name(const vm::Executable& executable, const vm::Instruction& instruction, std::size_t index) {
+std::string operand_name(const vm::Executable& executable, const Incident& incident, std::size_t index) {
+  const vm::Instruction& instruction = instruction_of(executable, incident);
   const bytecode::Function& function = executable.source.functions[instruction.origin.function];
   if (instruction.opcode == vm::Opcode::enter) return function.inputs[index].name;
+  if (computes_sizes(instruction)) {
+    const auto [kind, number] = instruction.args[index];
+    return kind == vm::Operand::Kind::reg ? executable.functions[incident.stack.back().function].register_names[number]
+                                          : executable.source.constants[number].name;
+  }
   const bytecode::Instruction& written = function.code[instruction.origin.position];
   if (index >= instruction.args.size()) return written.outs[index - instruction.args.size()];
   if (index >= written.args.size()) return "";
@@ -42,8 +49,7 @@ std::vector<OperandFacts> operand_facts(const vm::Executable& executable, const 
   std::vector<OperandFacts> facts(incident.operands.size());
   for (std::size_t i = 0; i < facts.size(); ++i) {
     const std::optional<ConcreteOperand>& operand = incident.operands[i];
-    if (operand)
-      facts[i] = {operand_name(executable, instruction_of(executable, incident), i), operand->dtype, operand->shape};
+    if (operand) facts[i] = {operand_name(executable, incident, i), operand->dtype, operand->shape};
   }
   return facts;
 }
@@ -139,8 +145,12 @@ Error explained(const vm::Executable& executable, const Incident& incident, Erro
   for (OperandFacts& operand : details.operands) {
     if (operand.name.empty()) operand.name = "measured sizes";
   }
+  const bytecode::ShortNames names(executable.source);
   for (auto site = incident.stack.rbegin(); site != incident.stack.rend(); ++site) {
-    for (Location& location : vm::locations_of(executable, *site)) details.stack.push_back(std::move(location));
+    for (Location& location : vm::locations_of(executable, *site)) {
+      location.text = names.shortened(executable.source, location).text;
+      details.stack.push_back(std::move(location));
+    }
   }
   return {code, std::move(summary), std::move(details)};
 }

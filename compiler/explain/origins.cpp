@@ -59,6 +59,7 @@ class Tracer {
     }
     Flow(store_, {.learns = false, .follows_turns = true}).run(function, inputs, [&](const Visit& visit) {
       if (matches(visit)) facts_ = visit.operands;
+      note_makers(visit);
       return facts_.empty();
     });
   }
@@ -77,7 +78,7 @@ class Tracer {
       const std::string& name = executable_.source.functions[origin.site.function].inputs[origin.input].name;
       if (std::find(clash.inputs.begin(), clash.inputs.end(), name) == clash.inputs.end()) clash.inputs.push_back(name);
     }
-    clash.origin = symbols.empty()                    ? "a constant"
+    clash.origin = symbols.empty()                    ? constant_origin(facts_[operand], clash)
                    : is_kind(source, DimKind::symbol) ? describe(executable_, store_.origins()[symbols[0]])
                                                       : expression_text(source, symbols, clash.value);
     return std::all_of(symbols.begin(), symbols.end(),
@@ -85,6 +86,67 @@ class Tracer {
   }
 
  private:
+  struct Maker {
+    vm::Site site;
+    Facts operands;
+  };
+
+  void note_makers(const Visit& visit) {
+    const vm::Site site = visit.stack.back();
+    const vm::Instruction& instruction = executable_.functions[site.function].code[site.pc];
+    for (std::size_t i = 0; i < instruction.args.size() && i < visit.operands.size(); ++i) {
+      const auto [kind, index] = instruction.args[i];
+      if (kind == vm::Operand::Kind::constant) constants_.try_emplace(visit.operands[i], index);
+    }
+    for (const Fact* result : visit.results) {
+      // A move passes on a fact that was made earlier.
+      if (std::ranges::count(visit.operands, result) == 0) makers_.try_emplace(result, Maker{site, visit.operands});
+    }
+  }
+
+  /// Where `fact` has `value` whatever the inputs are. Axes count from the end, and that of `near` is tried first.
+  std::optional<Clash> place_of(const Fact* fact, const Clash& near) {
+    if (fact == nullptr || fact->value == nullptr) return std::nullopt;
+    const Dims& shape = *fact->shape;
+    const auto is_fixed = [&](Dim dim) { return resolved(pool_, dim) == near.value; };
+    const std::int64_t rank = std::ssize(shape);
+    if (!near.is_element && -near.index <= rank && is_fixed(shape[rank + near.index])) return near;
+    const Dims values = store_.graph().known_values(fact->value).value_or(Dims());
+    if (const auto found = std::ranges::find_if(values, is_fixed); found != values.end()) {
+      return Clash{found - values.begin(), true, near.value};
+    }
+    const auto found = std::ranges::find_if(shape, is_fixed);
+    return found != shape.end() ? std::optional(Clash{found - shape.end(), false, near.value}) : std::nullopt;
+  }
+
+  /// Follows a size that is the same in every run back through the operands that have it, to a constant.
+  std::string constant_origin(const Fact* fact, Clash place) {
+    if (!place.is_element && place.index >= 0) place.index -= std::ssize(*fact->shape);
+    std::string origin = "a constant";
+    for (std::size_t steps = 0; !constants_.contains(fact); ++steps) {
+      const auto maker = makers_.find(fact);
+      if (maker == makers_.end() || steps > makers_.size()) return origin;
+      origin = describe(executable_, {Kind::computed, maker->second.site});
+      int best = -1;
+      const Clash near = place;
+      for (const Fact* operand : maker->second.operands) {
+        const std::optional<Clash> found = place_of(operand, near);
+        if (!found) continue;
+        const bool is_same_place = found->index == near.index && found->is_element == near.is_element;
+        const int score = (is_same_place ? 2 : 0) + (constants_.contains(operand) ? 1 : 0);
+        if (score <= best) continue;
+        best = score;
+        fact = operand;
+        place = *found;
+      }
+      if (best < 0) return origin;
+    }
+    const std::vector<bytecode::Constant>& named = executable_.source.constants;
+    if (constants_[fact] >= named.size()) return origin == "a constant" ? "a literal" : "a literal of " + origin;
+    return cat({"constant ", quote(named[constants_[fact]].name), place.is_element ? " element " : " axis ",
+                place.is_element ? place.index : place.index + std::ssize(*fact->shape)});
+  }
+
   /// In a loop, the first turn whose operands are those of the failure.
   bool matches(const Visit& visit) {
     const auto is_same = [](vm::Site a, vm::Site b) { return a.function == b.function && a.pc == b.pc; };
@@ -185,6 +247,8 @@ class Tracer {
   DimPool pool_;
   FactStore store_;
   Facts facts_;
+  std::unordered_map<const Fact*, Maker> makers_;
+  std::unordered_map<const Fact*, std::uint32_t> constants_;  ///< Their numbers.
 };
 
 }  // namespace

@@ -5,24 +5,18 @@
 #include "compiler/lower/fold.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
-#include "shape/text.hpp"
+#include "ops/written_sizes.hpp"
 
 namespace shapevm::compiler {
 namespace {
 
+using ops::literally;
 using ops::rank_of;
 using ops::Value;
 using ops::Values;
 
 /// Constant results that cost no more than this to compute are folded at once, so that later rules can read them.
 constexpr std::int64_t cheap_fold = 4096;
-
-/// A user's text as part of a check's message, where "{}" has a meaning.
-std::string literally(const std::string& text) {
-  std::string result = quote(text);
-  for (std::size_t at = 0; (at = result.find("{}", at)) != std::string::npos;) result.insert(at + 1, " ");
-  return result;
-}
 
 }  // namespace
 
@@ -33,6 +27,7 @@ void Graph::check_entry(const bytecode::Function& function, const Values& args) 
   };
   std::unordered_map<std::string, Binding> symbols;
   std::unordered_map<std::string, Dim> hints;
+  std::vector<std::tuple<std::string, Binding, int>> expressions;
   for (std::size_t i = 0; i < args.size(); ++i) {
     const bytecode::Input& input = function.inputs[i];
     if (args[i] == nullptr) continue;
@@ -47,7 +42,8 @@ void Graph::check_entry(const bytecode::Function& function, const Values& args) 
       const std::string place = cat({name, " axis ", axis});
       if (declared.size)
         require(equal(size, *declared.size), place + " must be {}, not {}", {*declared.size, size}, axis);
-      if (declared.symbol.empty()) continue;
+      if (declared.is_expression) expressions.emplace_back(declared.symbol, Binding{size, place}, axis);
+      if (declared.symbol.empty() || declared.is_expression) continue;
       if (const auto [hint, first] = hints.try_emplace(declared.symbol, size); !first && declared.is_hint) {
         expect(equal(size, hint->second));
       }
@@ -59,10 +55,18 @@ void Graph::check_entry(const bytecode::Function& function, const Values& args) 
       }
     }
   }
+  for (const auto& [text, given, axis] : expressions) {
+    const Dim wanted = ops::written_size(*this, text, [&](std::string_view symbol) {
+      const auto bound = symbols.find(std::string(symbol));
+      return bound != symbols.end() ? bound->second.size : throw Undecided{};
+    });
+    require(equal(given.size, wanted), cat({given.place, " is {}, but ", literally(text), " is {}"}),
+            {given.size, wanted}, axis);
+  }
   for (const std::string& requirement : function.requirements) {
     std::vector<std::string> names;
     Dims shown;
-    const Dim condition = parse_dim(requirement, [&](std::string_view symbol) {
+    const Dim condition = ops::written_size(*this, requirement, [&](std::string_view symbol) {
       const std::string name(symbol);
       const auto bound = symbols.find(name);
       if (bound == symbols.end() && !hints.contains(name)) throw Undecided{};

@@ -6,6 +6,7 @@
 #include "compiler/graph/graph.hpp"
 #include "core/elements.hpp"
 #include "core/text.hpp"
+#include "shape/text.hpp"
 
 namespace shapevm::compiler {
 namespace {
@@ -68,8 +69,21 @@ ops::Value FactStore::with_element_symbols(DType dtype, Dims shape, const Symbol
 
 Facts FactStore::declared_inputs(std::uint32_t function, bool trusts_hints) {
   Facts facts;
+  const std::vector<bytecode::Input>& inputs = executable_.source.functions[function].inputs;
   std::unordered_map<std::string, Dim> named;
-  for (const bytecode::Input& input : executable_.source.functions[function].inputs) {
+  // An expression may use a name before the axis that binds it.
+  const auto bound_later = [&](std::string_view name) {
+    const auto [entry, is_new] = named.try_emplace(std::string(name));
+    for (std::uint32_t input = 0; is_new && input < inputs.size(); ++input) {
+      const std::vector<bytecode::Dimension> shape = inputs[input].shape.value_or(std::vector<bytecode::Dimension>());
+      const auto axis =
+          std::ranges::find_if(shape, [&](const auto& one) { return one.symbol == name && !one.is_hint; });
+      if (axis == shape.end()) continue;
+      return entry->second = symbol(entry->first, {0}, {Kind::input_axis, {function, 0}, input, axis - shape.begin()});
+    }
+    return entry->second;
+  };
+  for (const bytecode::Input& input : inputs) {
     SymbolOrigin origin{Kind::input_axis, {function, 0}, static_cast<std::uint32_t>(facts.size())};
     if (!input.is_tensor() || !input.shape) {
       facts.push_back(unknown({input.dtype, input.kind}, origin.site));
@@ -79,6 +93,8 @@ Facts FactStore::declared_inputs(std::uint32_t function, bool trusts_hints) {
     for (const bytecode::Dimension& axis : *input.shape) {
       if (axis.size) {
         shape.emplace_back(*axis.size);
+      } else if (axis.is_expression) {
+        shape.push_back(parse_dim(axis.symbol, bound_later, [](Dim, Dim) {}));
       } else if (axis.symbol.empty() || (axis.is_hint && !trusts_hints)) {
         shape.push_back(symbol(positional_name(executable_, origin), {0}, origin));
       } else {

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "bytecode/short_names.hpp"
 #include "compiler/infer/flow.hpp"
 #include "compiler/reports/reports.hpp"
 
@@ -27,7 +28,7 @@ class ReportAnalysis {
   /// Throws the explained Error of a check that fails for all inputs like those given.
   static std::unique_ptr<ReportAnalysis> of(const vm::Executable& executable, std::uint32_t function,
                                             GivenInputs given);
-  explicit ReportAnalysis(const vm::Executable& executable) : store(executable, pool) {}
+  explicit ReportAnalysis(const vm::Executable& executable) : store(executable, pool), names(executable.source) {}
 
   /// Such as "float32[batch, past + seq]". Adds the symbols that it mentions to `mentioned`.
   std::string type_text(const Fact* fact);
@@ -37,6 +38,7 @@ class ReportAnalysis {
 
   DimPool pool;
   FactStore store;
+  const bytecode::ShortNames names;
   /// By function and pc. A function that is called from several places has the facts of the last call.
   std::map<std::uint32_t, std::vector<Entry>> functions;
   std::vector<Condition> conditions;

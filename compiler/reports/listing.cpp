@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "bytecode/short_names.hpp"
 #include "core/text.hpp"
 #include "jit/code_cache.hpp"
 
@@ -11,8 +12,8 @@ namespace {
 /// Code that several regions share is shown once.
 using Shown = std::unordered_set<const jit::Code*>;
 
-std::string place_of(const vm::Executable& executable, vm::Site site) {
-  const Location location = vm::locations_of(executable, site).front();
+std::string place_of(const vm::Executable& executable, vm::Site site, const bytecode::ShortNames& names = {}) {
+  const Location location = names.shortened(executable.source, vm::locations_of(executable, site).front());
   return cat({printable(location.function), ":", location.position, "  ", printable(location.text)});
 }
 
@@ -40,23 +41,25 @@ std::string control_text(const vm::Executable& executable, vm::Site site) {
   }
 }
 
-std::string region_text(const vm::Executable& executable, std::uint32_t index, const vm::Region& region) {
+std::string region_text(const vm::Executable& executable, std::uint32_t index, const vm::Region& region,
+                        const bytecode::ShortNames& names) {
   const vm::Function& function = executable.functions[index];
   std::string text = cat({"  ", region.begin, ": region of ", region.end - region.begin, " instructions, ",
                           region.kernel_calls, " kernel calls\n"});
   for (const vm::RegionInput& input : region.inputs) {
-    text += cat({"      read ", printable(function.register_names[input.reg]), ": ", input.dtype, " of rank ",
-                 input.rank, "\n"});
+    text += cat({"      read ", printable(names.shortened(function.register_names[input.reg])), ": ", input.dtype,
+                 " of rank ", input.rank, "\n"});
   }
   for (const std::string& note : region.notes) text += cat({"      ", printable(note), "\n"});
   for (const vm::Step& step : region.steps) {
     text += cat({"      kernel ", printable(step.kernel->describe()), step.note.empty() ? "" : " -> ",
                  printable(step.note), "\n"});
-    for (const std::uint32_t pc : step.sources) text += cat({"          ", place_of(executable, {index, pc}), "\n"});
+    for (const std::uint32_t pc : step.sources)
+      text += cat({"          ", place_of(executable, {index, pc}, names), "\n"});
   }
   for (const vm::RegionResult& result : region.results) {
     constexpr const char* kinds[] = {"allocated", "a view", "from the shape function", "moved"};
-    text += cat({"      set ", printable(function.register_names[result.reg]), " (",
+    text += cat({"      set ", printable(names.shortened(function.register_names[result.reg])), " (",
                  kinds[static_cast<int>(result.kind)], ")\n"});
   }
   if (region.condition_slot) return cat({text, "      go to ", region.next, ", else ", region.otherwise, "\n"});
@@ -90,6 +93,7 @@ std::string site_code(const vm::Executable& executable, vm::Site site, Shown& sh
 
 std::string lowered_listing(const Module& module) {
   const vm::Executable& executable = module.executable();
+  const bytecode::ShortNames names(executable.source);
   std::string text;
   for (std::uint32_t index = 0; index < executable.functions.size(); ++index) {
     const vm::Function& function = executable.functions[index];
@@ -97,7 +101,7 @@ std::string lowered_listing(const Module& module) {
     std::uint32_t covered = 0;
     for (std::uint32_t pc = 0; pc < function.code.size(); ++pc) {
       for (const vm::Region* region = function.sites[pc]; region != nullptr; region = region->sibling) {
-        text += region_text(executable, index, *region);
+        text += region_text(executable, index, *region, names);
         covered = std::max(covered, region->end);
       }
       if (pc >= covered) text += cat({"  ", pc, ": ", control_text(executable, {index, pc}), "\n"});

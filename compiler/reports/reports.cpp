@@ -5,6 +5,7 @@
 
 #include "compiler/explain/origins.hpp"
 #include "compiler/reports/analysis.hpp"
+#include "compiler/verify/size_operands.hpp"
 #include "core/text.hpp"
 
 namespace shapevm::compiler {
@@ -43,7 +44,7 @@ std::string register_lines(ReportAnalysis& analysis, std::uint32_t function, std
   for (std::uint32_t pc = 0; pc < code.size(); ++pc) {
     const vm::Instruction& instruction = code[pc];
     const bytecode::Function& source = executable.source.functions[instruction.origin.function];
-    if (instruction.opcode == vm::Opcode::measure || instruction.origin.position >= source.code.size()) continue;
+    if (is_preparation(instruction) || instruction.origin.position >= source.code.size()) continue;
     const bytecode::Instruction& written = source.code[instruction.origin.position];
     const ReportAnalysis::Entry& entry = analysis.functions[function][pc];
     for (std::size_t i = 0; i < instruction.outs.size(); ++i) {
@@ -58,7 +59,8 @@ std::string register_lines(ReportAnalysis& analysis, std::uint32_t function, std
         type = cat({analysis.type_text(entry.results[i]), values.empty() ? "" : " = ", values});
       }
       const std::string_view operation = is_added ? "move" : std::string_view(written.op);
-      table.add(cat({place_of(executable, instruction.origin), "  ", printable(name), " = ", printable(operation)}),
+      table.add(cat({place_of(executable, instruction.origin), "  ", printable(analysis.names.shortened(name)), " = ",
+                     printable(operation)}),
                 type);
     }
   }
@@ -163,6 +165,10 @@ std::vector<ValueInfo> output_shapes(const vm::Executable& executable, std::uint
     }
   }
   return outputs;
+}
+
+std::string condition_report(const vm::Executable& executable, std::uint32_t function) {
+  return condition_lines(*ReportAnalysis::of(executable, function, {}));
 }
 
 std::string shape_report(const Module& module, std::uint32_t function, GivenInputs inputs) {

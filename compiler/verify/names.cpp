@@ -4,7 +4,10 @@
 #include <unordered_map>
 
 #include "bytecode/syntax.hpp"
+#include "compiler/verify/control_flow.hpp"
+#include "compiler/verify/size_operands.hpp"
 #include "compiler/verify/steps.hpp"
+#include "compiler/verify/suggestions.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
 #include "shape/text.hpp"
@@ -57,9 +60,9 @@ void check_requirements(const bytecode::Function& function) {
   Dims symbols;
   for (const bytecode::Input& input : function.inputs) {
     if (!input.shape) continue;
-    for (const auto& [size, symbol, is_hint, expression] : *input.shape) {
-      if (symbol.empty() || is_hint || !names.add(symbol, symbols.size())) continue;
-      symbols.push_back(pool.symbol(symbol, {.lowest = 0}));
+    for (const bytecode::Dimension& axis : *input.shape) {
+      if (axis.symbol.empty() || axis.is_hint || !names.add(axis.symbol, symbols.size())) continue;
+      symbols.push_back(pool.symbol(axis.symbol, {.lowest = 0}));
     }
   }
   for (const std::string& text : function.requirements) {
@@ -91,6 +94,20 @@ void check_declaration(const vm::Executable& executable, const Globals& globals,
   check_requirements(function);
 }
 
+/// Refuses an attribute that is an operand here, or that has another name here than in other libraries.
+void check_attribute_names(const ops::Operator& op, const Attributes& given) {
+  for (const auto& [name, value] : given.entries) {
+    if (std::ranges::count(op.attributes, name, &ops::AttributeSpec::name) > 0) continue;
+    const std::string own = own_name_for(op, name);
+    const std::string unknown = cat({"unknown attribute ", quote(name), " of ", quote(op.name)});
+    const auto operand = std::ranges::find(op.operands, own.empty() ? name : own, &ops::OperandSpec::name);
+    if (operand != op.operands.end()) {
+      refuse(cat({unknown, ": ", quote(operand->name), " is an operand, args[", operand - op.operands.begin(), "]"}));
+    }
+    if (!own.empty()) refuse(cat({unknown, " (did you mean ", quote(own), "?)"}));
+  }
+}
+
 class FunctionResolver {
  public:
   FunctionResolver(const vm::Executable& executable, const Globals& globals, std::uint32_t index)
@@ -99,13 +116,17 @@ class FunctionResolver {
   vm::Function resolve() {
     try {
       number_registers_and_labels();
+      sizes_.emplace(source_, function_, [this](std::string_view name) { return find(name); });
       function_.code.reserve(source_.code.size() + 2);
       function_.code.push_back({.opcode = Opcode::enter, .target = origin_.function, .origin = {origin_.function}});
       for (const bytecode::Input& input : source_.inputs) function_.code[0].args.push_back(named(input.name));
+      std::vector<std::size_t> starts;
       for (origin_.position = 0; origin_.position < source_.code.size(); ++origin_.position) {
+        starts.push_back(function_.code.size());
         if (!source_.code[origin_.position].op.empty()) function_.code.push_back(lower(source_.code[origin_.position]));
       }
       function_.code.push_back({.opcode = Opcode::ret, .args = outputs(), .origin = origin_});
+      add_prologue_and_aim_jumps(starts);
     } catch (const Error& error) {
       throw located(executable_, origin_, error);
     }
@@ -113,18 +134,28 @@ class FunctionResolver {
   }
 
  private:
+  /// Until here, a jump's targets are the positions of labels. `starts` has the pc for each position.
+  void add_prologue_and_aim_jumps(const std::vector<std::size_t>& starts) {
+    const std::vector<vm::Instruction>& prologue = sizes_->prologue();
+    const auto aim = [&](std::uint32_t& target) {
+      target = static_cast<std::uint32_t>(starts[target] + prologue.size());
+    };
+    for (vm::Instruction& instruction : function_.code) {
+      if (is_jump(instruction.opcode)) aim(instruction.target);
+      if (instruction.opcode == Opcode::branch) aim(instruction.otherwise);
+    }
+    function_.code.insert(function_.code.begin() + 1, prologue.begin(), prologue.end());
+  }
+
   void add_register(const std::string& name) {
     if (registers_.add(name, function_.register_names.size())) function_.register_names.push_back(name);
   }
 
   void number_registers_and_labels() {
     for (const bytecode::Input& input : source_.inputs) add_register(input.name);
-    std::uint32_t pc = 1;
     for (origin_.position = 0; origin_.position < source_.code.size(); ++origin_.position) {
       const bytecode::Instruction& written = source_.code[origin_.position];
-      if (!written.op.empty()) {
-        ++pc;
-      } else if (!labels_.add(written.target, pc)) {
+      if (written.op.empty() && !labels_.add(written.target, origin_.position)) {
         refuse(cat({"the label ", quote(written.target), " is defined twice"}));
       }
       for (const std::string& out : written.outs) {
@@ -136,9 +167,21 @@ class FunctionResolver {
     }
   }
 
+  std::optional<vm::Operand> find(std::string_view name) const {
+    if (const auto index = registers_.find(name)) return vm::Operand{vm::Operand::Kind::reg, *index};
+    if (const auto index = globals_.constants.find(name)) return vm::Operand{vm::Operand::Kind::constant, *index};
+    return std::nullopt;
+  }
+
   vm::Operand named(const std::string& name) const {
-    if (const std::optional<std::uint32_t> index = registers_.find(name)) return {vm::Operand::Kind::reg, *index};
-    if (const auto index = globals_.constants.find(name)) return {vm::Operand::Kind::constant, *index};
+    if (const std::optional<vm::Operand> operand = find(name)) return *operand;
+    const auto is_symbol = [&](const bytecode::Input& input) {
+      return input.shape && std::ranges::count(*input.shape, name, &bytecode::Dimension::symbol) > 0;
+    };
+    if (std::ranges::any_of(source_.inputs, is_symbol)) {
+      refuse(cat({quote(name), R"( is a dimension, not a register (for its size, write {"dims": ")", printable(name),
+                  "\"})"}));
+    }
     const bool is_number = name == "inf" || name == "-inf" || name == "nan";
     refuse(cat({"the register ", quote(name), " is never set",
                 is_number ? cat({R"( (for the number, write {"literal": ")", name, "\"})"})
@@ -165,6 +208,8 @@ class FunctionResolver {
     for (const bytecode::Operand& operand : written.args) {
       if (operand.kind == bytecode::Operand::Kind::name) {
         instruction.args.push_back(named(operand.name));
+      } else if (operand.has_dims()) {
+        instruction.args.push_back(sizes_->lower(operand, origin_));
       } else {
         const bool omitted = operand.kind == bytecode::Operand::Kind::omitted;
         instruction.args.push_back({omitted ? vm::Operand::Kind::omitted : vm::Operand::Kind::constant});
@@ -248,7 +293,7 @@ class FunctionResolver {
       if (keyword.op == name) refuse(cat({quote(name), " is not an operator"}));
       known.emplace_back(keyword.op);
     }
-    refuse(cat({"unknown operator ", quote(name), suggestion(name, known)}));
+    refuse(cat({"unknown operator ", quote(name), operator_suggestion(name, known)}));
   }
 
   void lower_operator(const bytecode::Instruction& written, vm::Instruction& instruction) const {
@@ -262,6 +307,7 @@ class FunctionResolver {
     if (is_step) instruction.opcode = written.op == "kernel" ? Opcode::kernel : Opcode::shape_func;
     std::vector<bool> given;
     for (const vm::Operand& operand : instruction.args) given.push_back(operand.kind != vm::Operand::Kind::omitted);
+    check_attribute_names(op, written.attrs);
     ops::check_counts(op, given, instruction.outs.size());
     instruction.args.resize(std::max(instruction.args.size(), op.operands.size()));
     instruction.attrs = ops::complete_attributes(op, written.attrs);
@@ -274,6 +320,7 @@ class FunctionResolver {
   vm::Function function_;
   NameTable registers_;
   NameTable labels_;
+  std::optional<SizeOperands> sizes_;
   std::size_t implied_operands_ = 0;
 };
 
@@ -301,6 +348,7 @@ void resolve_names(vm::Executable& executable) {
                   cat({"the program has more instructions than the limit of ", limits::instructions}));
     }
     try {
+      classify_dimensions(executable.source.functions[i]);
       check_declaration(executable, globals, function);
     } catch (const Error& error) {
       throw Error(error.code(), cat({"function ", quote(function.name), ": ", error.summary()}));

@@ -10,6 +10,9 @@
 
 namespace shapevm::compiler {
 
+/// Sorts the strings in the function's declared shapes into sizes, free axes, expressions and symbols.
+void classify_dimensions(bytecode::Function& function);
+
 /// Fills `functions` and `constants` from `source`, with names and labels as numbers, and checks all that does not
 /// depend on dtypes. A literal is still a constant operand without an index.
 void resolve_names(vm::Executable& executable);

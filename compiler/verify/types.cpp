@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "compiler/verify/control_flow.hpp"
+#include "compiler/verify/size_operands.hpp"
 #include "compiler/verify/steps.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
@@ -170,7 +171,7 @@ class TypeAssigner {
   /// Also gives each literal its dtype and its constant.
   OptionalTypes operand_types(vm::Instruction& instruction) {
     std::span<const bytecode::Operand> written;
-    if (instruction.opcode != Opcode::ret) {
+    if (instruction.opcode != Opcode::ret && !computes_sizes(instruction)) {
       written = executable_.source.functions[instruction.origin.function].code[instruction.origin.position].args;
     }
     OptionalTypes types(instruction.args.size());

@@ -23,6 +23,20 @@ EXPRESSIONS: list[Callable[[Any], Any]] = [
     lambda x: x[..., 1, 2],
     lambda x: x[:, np.array([2, 0])],
     lambda x: x[..., : x.shape[1]].astype(np.int8),
+    lambda x: x[:, None],
+    lambda x: x[None, 1, ..., None, 2, None],
+    lambda x: x[:, [x.shape[0]]],
+    lambda x: x[:, [[x.shape[0], 0], [1, 1]]],
+    lambda x: x[[True, False]],
+    lambda x: x[..., np.array([True, False, False, True])],
+    lambda x: x[x > 3],
+    lambda x: x[x[..., 0] > 3],
+    lambda x: x[:, x[0, :, 0] < 0, 1:],
+    lambda x: x // -2.5 + 7 // (x + 0.5),
+    lambda x: x.astype(np.int8) // -4 + -128 // (x.astype(np.int8) * 4 + 1),
+    lambda x: np.float32(2) * x + np.int8(3),
+    lambda x: x[np.int64(1), np.int32(1) :].T,
+    lambda x: x.astype(np.int32) << 3 >> 1,
 ]
 
 
@@ -68,3 +82,78 @@ def test_mistakes_are_refused_where_they_are_made() -> None:
         b.output("x", -x)
     with pytest.raises(ValueError, match="another builder"):
         shapevm.Builder().neg(x)
+
+
+def test_augmented_assignment_changes_a_register_in_place() -> None:
+    b = shapevm.Builder()
+    i, total = b.variable(0), b.input("x", "float32") * 1
+    alias = total
+    with b.loop(lambda: i < 3):
+        i += 1
+        total *= np.sqrt(4.0)
+        total //= 0.5
+    b.output("y", alias)
+    assert shapevm.load(b).run({"x": [1, -2]}, budget=1000)["y"].tolist() == [64, -128]
+
+
+def test_a_constant_changes_only_where_that_happens_once() -> None:
+    b = shapevm.Builder()
+    once, often = b.constant(np.int64(1)), b.constant(np.int64(1))
+    once += 2
+    b.output("y", once)
+    assert shapevm.load(b).run()["y"] == 3
+    with pytest.raises(TypeError, match="Builder.variable"), b.loop(lambda: often < 3):
+        often += 1
+
+
+def test_an_index_that_numpy_would_read_otherwise_is_refused() -> None:
+    b = shapevm.Builder()
+    x = b.input("x", "float32")
+    for key in (True, (0, slice(None), [True, False]), slice(1.5, None)):
+        with pytest.raises((IndexError, TypeError)):
+            x[key]
+    b.output("y", x[[True, False]])
+    with pytest.raises(shapevm.Error, match="a mask must have the shape"):
+        shapevm.load(b).run({"x": [1, 2, 3]})
+
+
+def test_a_recursive_function_with_an_else_branch() -> None:
+    b = shapevm.Builder()
+    two = b.constant(np.int64(2))
+    f = b.function("fibonacci")
+    n = f.input("n", "int64", [])
+    result = f.variable(0)
+    with f.when(n < two):
+        result.assign(n)
+    with f.otherwise():
+        result.assign(f.call(f, n - 1, results=1) + f.call(f, n - two, results=1))
+    f.output("result", result)
+    b.output("y", b.call(f, b.input("n", "int64", [], default=10)))
+    assert shapevm.load(b).run()["y"] == 55
+    with pytest.raises(ValueError, match="right after"):
+        b.otherwise()
+
+
+def test_named_sizes_lists_of_tensors_and_several_results() -> None:
+    b = shapevm.Builder()
+    x, k = b.input("x", "float32", ["n", 3, 4]), b.input("k", "int64", [])
+    left, right = b.split(b.reshape(x, ["n * 3", -1]), [1, 3], axis=1)
+    values, indices = b.top_k(b.concat([right, left], axis=1), k)
+    b.assert_(b.dims("n") > 1)
+    b.output("values", b.reshape(values, ["n", -1, k]))
+    b.output("indices", indices)
+    outputs = shapevm.load(b).run({"x": X, "k": 2})
+    assert_same(outputs["values"], X[..., :1:-1])
+    assert_same(outputs["indices"], np.tile([2, 1], (6, 1)))
+
+
+def test_errors_give_the_python_line() -> None:
+    b = shapevm.Builder()
+    x = b.input("x", "float32")
+    line = test_errors_give_the_python_line.__code__.co_firstlineno + 4
+    b.output("y", x[1:] + x)
+    with pytest.raises(shapevm.Error, match=f"test_builder.py:{line}"):
+        shapevm.load(b).run({"x": [1, 2, 3]})
+    b.sum(x)
+    with pytest.raises(shapevm.Error, match=f"(?s)^unknown operator.*test_builder.py:{line + 3}"):
+        shapevm.load(b)
