@@ -273,8 +273,7 @@ Value Graph::tracked_map(Primitive primitive, DType dtype, const Values& args) {
     const std::optional<Dim> element = symbolic(primitive, dtype, operands[0][i], operands[1][i], operands[2][i]);
     if (!element) return nullptr;
     // Sums and products are right modulo 2^64 even if they wrap. Anything else needs its operands' true values.
-    const bool is_modular =
-        (primitive >= Primitive::select && primitive <= Primitive::mul) || primitive == Primitive::neg;
+    const bool is_modular = has_trait(primitive, Trait::modular);
     for (const Dims& operand : operands) {
       if (!is_modular && is_unverified(computable(operand[i])) && !is_like_size(operand[i])) return nullptr;
     }

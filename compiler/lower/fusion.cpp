@@ -21,9 +21,7 @@ struct Usage {
 
 using Usages = std::unordered_map<const Node*, Usage>;
 
-bool is_cheap(Primitive primitive) {
-  return primitive <= Primitive::mul || (primitive >= Primitive::min && primitive <= Primitive::abs);
-}
+bool is_cheap(Primitive primitive) { return has_trait(primitive, Trait::cheap); }
 
 /// Grows one loop backwards from the value that it stores.
 class Group {

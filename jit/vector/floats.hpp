@@ -46,10 +46,10 @@ class Floats {
   Vec power_of_two(Vec x) { return b_.apply(wide_ ? Inst::kIdVpsllq : Inst::kIdVpslld, x, mantissa_bits_); }
 
   /// The constant term comes first.
-  Vec polynomial(Vec x, std::initializer_list<double> coefficients) {
+  Vec polynomial(Vec x, std::initializer_list<double> coefficients, double factor = 1) {
     const double* next = coefficients.end();
-    Vec sum = number(*--next);
-    while (next != coefficients.begin()) sum = multiply_add(sum, x, number(*--next));
+    Vec sum = number(*--next * factor);
+    while (next != coefficients.begin()) sum = multiply_add(sum, x, number(*--next * factor));
     return sum;
   }
 

@@ -50,6 +50,18 @@ class Functions : private Floats {
     return mul(product, power_of_two(rest));
   }
 
+  /// e^x for an x that is at most 0, or NaN. Then one factor can hold 2^n, times a constant that the series undoes.
+  Vec decay(Vec x) {
+    const int lowest = 1 - bias_ - mantissa_bits_ - 2;  // The n whose factor is 0: any result would round to that.
+    x = at_least(x, lowest * std::numbers::ln2);
+    const Vec biased = multiply_add(x, number(log2_e), rounder(-lowest));
+    const Vec n = sub(biased, rounder(-lowest));
+    const Vec r = subtract_product(subtract_product(x, n, format_.ln2_high), n, format_.ln2_low);
+    const double unit = std::ldexp(1.0, bias_ + lowest);
+    const Vec reduced = multiply_add(multiply_add(exp_series(r, unit), r, number(unit)), r, number(unit));
+    return mul(reduced, power_of_two(biased));
+  }
+
   Vec tanh(Vec x) {
     const Vec size = at_most(magnitude(x), format_.tanh_flat);
     const Vec e = expm1(size, true);
@@ -57,7 +69,7 @@ class Functions : private Floats {
   }
 
   Vec sigmoid(Vec x) {
-    const Vec small = exp(b_.bit_or(x, number(-0.0)));
+    const Vec small = decay(b_.bit_or(x, number(-0.0)));
     const Vec numerator = b_.select(test(Predicate::less, x, 0), small, number(1));
     return div(numerator, add(small, number(1)));
   }
@@ -183,11 +195,13 @@ class Functions : private Floats {
                power_of_two(biased));
   }
 
-  /// (e^r - 1 - r) / r^2 for |r| <= ln 2 / 2.
-  Vec exp_series(Vec r) {
-    if (!wide_) return polynomial(r, {0.49999997, 0.16666546, 0.041667435, 0.008366272, 0.0013870696});
-    return polynomial(r, {1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320, 1.0 / 362880,
-                          1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800});
+  /// (e^r - 1 - r) / r^2 for |r| <= ln 2 / 2, times a power of two.
+  Vec exp_series(Vec r, double factor = 1) {
+    if (!wide_) return polynomial(r, {0.49999997, 0.16666546, 0.041667435, 0.008366272, 0.0013870696}, factor);
+    return polynomial(r,
+                      {1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320, 1.0 / 362880,
+                       1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800},
+                      factor);
   }
 
   /// e^x - 1, or e^2x - 1, for an exponent within 40 of 0. The low part of ln 2 matters only where tanh and erf have
@@ -268,6 +282,8 @@ bool is_function(Primitive primitive) { return find_function(primitive) != nullp
 bool has_vector_function(Primitive primitive, int lane_bytes) {
   return is_function(primitive) && (lane_bytes == 4 || find_function(primitive)->serves_float64);
 }
+
+Vec lower_decay(VectorBlock& block, int lane_bytes, Vec x) { return Functions(block, lane_bytes).decay(x); }
 
 Vec lower_function(VectorBlock& block, Primitive primitive, int lane_bytes, Vec x, Vec y) {
   return find_function(primitive)->lower(block, lane_bytes, x, y);

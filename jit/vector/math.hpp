@@ -12,5 +12,7 @@ bool is_function(Primitive primitive);
 bool has_vector_function(Primitive primitive, int lane_bytes);
 /// `y` is the exponent of `pow`.
 Vec lower_function(VectorBlock& block, Primitive primitive, int lane_bytes, Vec x, Vec y);
+/// A cheaper `exp`, for an `x` that is never above 0.
+Vec lower_decay(VectorBlock& block, int lane_bytes, Vec x);
 
 }  // namespace shapevm::jit

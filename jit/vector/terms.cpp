@@ -27,6 +27,14 @@ bool has_vector_form(Primitive primitive, DType operand, DType result) {
   }
 }
 
+/// Such as x - row_max(x) in a softmax.
+bool is_never_positive(const Formula& formula, const Term& term) {
+  const auto argument = [&](int position) -> const Term& { return formula.terms[term.args[position]]; };
+  if (term.primitive == Primitive::neg) return argument(0).primitive == Primitive::abs;
+  return term.primitive == Primitive::sub && argument(1).primitive == Primitive::row_max &&
+         argument(1).args[0] == term.args[0];
+}
+
 Vec lower_bool(VectorBlock& block, Primitive primitive, Vec a, Vec b) {
   // clang-format off
   switch (primitive) {
@@ -242,8 +250,13 @@ Lanes lower_term(VectorBlock& block, const Formula& formula, int index, const La
   const DType computed = is_float(operand) && !is_wide(operand) ? DType::float32 : operand;
   a = lower_cast(block, operand, computed, a);
   if (b.low) b = lower_cast(block, operand, computed, b);
-  Lanes result{lower_arithmetic(block, term.primitive, computed, a.low, b.low)};
-  if (is_wide(operand)) result.high = lower_arithmetic(block, term.primitive, computed, a.high, b.high);
+  const bool decays = term.primitive == Primitive::exp && is_never_positive(formula, formula.terms[term.args[0]]);
+  const auto lower = [&](Vec x, Vec y) {
+    return decays ? lower_decay(block, is_wide(operand) ? 8 : 4, x)
+                  : lower_arithmetic(block, term.primitive, computed, x, y);
+  };
+  Lanes result{lower(a.low, b.low)};
+  if (is_wide(operand)) result.high = lower(a.high, b.high);
   if (gives_bool(term.primitive)) return is_wide(operand) ? Lanes{block.truncate(result.low, result.high)} : result;
   result.low = wrap(block, computed, result.low);
   return lower_cast(block, computed, operand, result);

@@ -17,6 +17,9 @@ constexpr int block = 64;
 /// Columns per unit of work.
 constexpr int64_t strip_columns = 16 * block;
 
+/// Fewer columns would fill no vector.
+constexpr int64_t narrow_columns = 8;
+
 template <typename T>
 struct ExtremeSlots {
   T length, columns;
@@ -38,15 +41,19 @@ class Search {
     const std::byte* in = bytes_of(args, 0);
     auto* out = static_cast<int64_t*>(args.data[1]);
     const int64_t strips = divide_up(columns, strip_columns);
+    const Search self = *this;
     Pace pace;
-    for (int64_t unit = args.begin; unit < args.end && pace.spend(20); ++unit) {
+    for (int64_t unit = args.begin, end = args.end; unit < end && pace.spend(20 + 4 * std::min<int64_t>(length, block));
+         ++unit) {
       if (columns == 1) {
-        out[unit] = along_row(in + unit * length * size, length, pace);
-        continue;
+        out[unit] = self.along_row(in + unit * length * size, length, pace);
+      } else if (columns < narrow_columns) {
+        self.down_narrow_columns(in + unit * length * columns * size, length, columns, out + unit * columns, pace);
+      } else {
+        const int64_t outer = unit / strips, first = unit % strips * strip_columns;
+        self.down_columns(in + (outer * length * columns + first) * size, length, columns,
+                          std::min(strip_columns, columns - first), out + outer * columns + first, pace);
       }
-      const int64_t outer = unit / strips, first = unit % strips * strip_columns;
-      down_columns(in + (outer * length * columns + first) * size, length, columns,
-                   std::min(strip_columns, columns - first), out + outer * columns + first, pace);
     }
   }
 
@@ -59,47 +66,74 @@ class Search {
     const T bits = load_at<T>(data, position);
     if constexpr (encoding == Encoding::real) {
       const auto magnitude = static_cast<T>(bits & highest);
-      const auto ordered = static_cast<T>(static_cast<T>(bits < 0 ? -magnitude : magnitude) ^ flip_);
-      return magnitude > infinity_ ? highest : ordered;
+      // Masks, since a compiler turns choices into branches and then leaves the loop scalar.
+      const auto negative = static_cast<T>(bits >> (8 * size - 1));
+      const auto is_nan = static_cast<T>(static_cast<T>(infinity_ - magnitude) >> (8 * size - 1));
+      const auto ordered = static_cast<T>(((magnitude ^ negative) - negative) ^ flip_);
+      return static_cast<T>((ordered & ~is_nan) | (highest & is_nan));
     } else {
       return static_cast<T>((encoding == Encoding::truth ? T{bits != 0} : bits) ^ flip_);
     }
   }
 
+  struct Leader {
+    T key = lowest;
+    int64_t position = 0;
+  };
+
+  /// Lets the elements [first, last), which lie `stride` apart, challenge a leader from before them.
+  [[gnu::always_inline]] Leader scan(Leader leader, const std::byte* line, int64_t first, int64_t last,
+                                     int64_t stride) const {
+    for (int64_t at = first; at < last; ++at) {
+      const T value = key(line, at * stride);
+      const bool wins = (value > leader.key) | ((value == leader.key) & takes_last_);
+      leader.position += (at - leader.position) & -int64_t{wins};
+      leader.key = std::max(value, leader.key);
+    }
+    return leader;
+  }
+
   /// Finds the block that holds the extreme, and then looks only there for its place.
   [[gnu::always_inline]] int64_t along_row(const std::byte* row, int64_t length, Pace& pace) const {
-    T best = lowest;
-    int64_t first = 0, count = length;
-    if (length >= block) {
-      count = block;
-      for (int64_t next = 0; next < length && pace.spend(block); next += block) {
-        const int64_t start = std::min(next, length - block);
-        T peak = lowest;
-        for (int i = 0; i < block; ++i) {
-          const T value = key(row + start * size, i);
-          peak = value > peak ? value : peak;
-        }
-        if (peak < best || (peak == best && !takes_last_)) continue;
-        best = peak;
-        first = start;
+    if (length < block) return scan({}, row, 0, length, 1).position;
+    Leader leader;
+    for (int64_t next = 0; next < length && pace.spend(block); next += block) {
+      const int64_t start = std::min(next, length - block);
+      T peak = lowest;
+      for (int i = 0; i < block; ++i) {
+        const T value = key(row + start * size, i);
+        peak = value > peak ? value : peak;
+      }
+      if (peak > leader.key || (peak == leader.key && takes_last_)) leader = {peak, start};
+    }
+    // The matching places are ranked so that the wanted one is the highest.
+    const auto reversal = static_cast<T>(takes_last_ ? 0 : block - 1);
+    T rank = 0;
+    for (T i = 0; i < block; ++i) {
+      const auto ranked = static_cast<T>((i ^ reversal) & -T{key(row + leader.position * size, i) == leader.key});
+      rank = ranked > rank ? ranked : rank;
+    }
+    return leader.position + (rank ^ reversal);
+  }
+
+  [[gnu::always_inline]] void down_narrow_columns(const std::byte* in, int64_t rows, int64_t columns, int64_t* out,
+                                                  Pace& pace) const {
+    constexpr int64_t cached_rows = 512;
+    Leader leaders[narrow_columns];
+    for (int64_t first = 0; first < rows; first += cached_rows) {
+      const int64_t last = std::min(first + cached_rows, rows);
+      if (!pace.spend(4 * (last - first) * columns)) return;
+      for (int64_t column = 0; column < columns; ++column) {
+        leaders[column] = scan(leaders[column], in + column * size, first, last, columns);
+        out[column] = leaders[column].position;
       }
     }
-    const int64_t step = takes_last_ ? -1 : 1;
-    int64_t found = takes_last_ ? first + count - 1 : first;
-    best = key(row, found);
-    for (int64_t at = found + step; --count > 0; at += step) {
-      const T value = key(row, at);
-      found = value > best ? at : found;
-      best = value > best ? value : best;
-    }
-    return found;
   }
 
   [[gnu::always_inline]] void down_columns(const std::byte* in, int64_t rows, int64_t stride, int64_t count,
                                            int64_t* out, Pace& pace) const {
     // Rows are counted in the keys' own type, which keeps the lanes in step, so they go in runs that it can count.
     constexpr int64_t run_rows = std::min<int64_t>(highest, 1 << 20);
-    const Search self = *this;
     const int64_t step = takes_last_ ? -1 : 1;
     const int64_t first_row = takes_last_ ? rows - 1 : 0;
     T best[strip_columns], winners[strip_columns];
@@ -120,11 +154,11 @@ class Search {
         for (; column + lanes <= count; column += lanes) {
           T values[lanes];
 #pragma GCC unroll 1
-          for (int i = 0; i < lanes; ++i) values[i] = self.key(row, column + i);
+          for (int i = 0; i < lanes; ++i) values[i] = key(row, column + i);
 #pragma GCC unroll 1
           for (int i = 0; i < lanes; ++i) meet(column + i, values[i]);
         }
-        for (; column < count; ++column) meet(column, self.key(row, column));
+        for (; column < count; ++column) meet(column, key(row, column));
       }
       for (int64_t column = 0; column < count; ++column) {
         out[column] = winners[column] < 0 ? out[column] : first_row + (done + winners[column]) * step;

@@ -20,6 +20,9 @@ struct Indices {
   std::int64_t operator[](std::int64_t position) const {
     return is_narrow ? load_at<std::int32_t>(data, position) : load_at<std::int64_t>(data, position);
   }
+  Indices from(std::int64_t position) const {
+    return {static_cast<const std::byte*>(data) + position * (is_narrow ? 4 : 8), is_narrow};
+  }
 };
 
 /// Counts `index` from the front, and tells whether it is in range.
@@ -156,20 +159,25 @@ struct ElementRow {
 };
 
 /// Gives the number of elements done, which falls short of the row's at a bad index.
-using RowVisitor = std::int64_t (*)(const ElementRow&);
-
 template <typename Action>
-std::int64_t visit_row(const ElementRow& given) {
-  const ElementRow row = given;  // Stores through byte pointers could otherwise change it.
+[[gnu::always_inline]] inline std::int64_t visit_row(const ElementRow& row) {
   const ElementAxis& axis = row.axis;
   std::int64_t i = 0;
-  if (axis.table == 0 && axis.indices == 1 && axis.list == 1 && row.indexed_stride == 1 && !row.indices.is_narrow) {
+  if (axis.indices == 0) {
+    // One index serves the whole row.
+    std::int64_t index = row.indices[0];
+    if (!wrap(index, row.indexed_size)) return 0;
+    if (Action::reads && axis.table == 1 && axis.list == 1) {
+      copy_run(row.list, row.table + index * row.indexed_stride * Action::size, axis.size * Action::size);
+      return axis.size;
+    }
+  } else if (axis.indices == 1 && axis.list == 1 && !row.indices.is_narrow) {
     // The usual layout, up to the first index that is negative or bad.
     for (; i < axis.size; ++i) {
       const auto index = load_at<std::uint64_t>(row.indices.data, i);
       if (index >= static_cast<std::uint64_t>(row.indexed_size)) [[unlikely]]
         break;
-      Action::apply(row.table, static_cast<std::int64_t>(index), row.list, i);
+      Action::apply(row.table, i * axis.table + static_cast<std::int64_t>(index) * row.indexed_stride, row.list, i);
     }
   }
   for (; i < axis.size; ++i) {
@@ -180,22 +188,42 @@ std::int64_t visit_row(const ElementRow& given) {
   return i;
 }
 
+/// Visits a row and those after it along `down`, and counts likewise. It takes copies, which no store can change.
+using RowVisitor = std::int64_t (*)(ElementRow row, ElementAxis down);
+
+template <typename Action>
+std::int64_t visit_rows(ElementRow row, ElementAxis down) {
+  for (std::int64_t i = 0; i < down.size; ++i) {
+    if (const std::int64_t done = visit_row<Action>(row); done < row.axis.size) return i * row.axis.size + done;
+    row.table += down.table * Action::size;
+    row.list += down.list * Action::size;
+    row.indices = row.indices.from(down.indices);
+  }
+  return down.size * row.axis.size;
+}
+
+template <typename T, bool is_gather = false>
+struct ElementAction {
+  static constexpr std::int64_t size = sizeof(T);
+  static constexpr bool reads = is_gather;
+};
+
 template <typename T>
-struct Read {
+struct Read : ElementAction<T, true> {
   static void apply(std::byte* table, std::int64_t at, std::byte* list, std::int64_t i) {
     store_at(list, i, load_at<T>(table, at));
   }
 };
 
 template <typename T>
-struct Replace {
+struct Replace : ElementAction<T> {
   static void apply(std::byte* table, std::int64_t at, std::byte* list, std::int64_t i) {
     store_at(table, at, load_at<T>(list, i));
   }
 };
 
 template <Primitive primitive, typename T>
-struct Join {
+struct Join : ElementAction<T> {
   static void apply(std::byte* table, std::int64_t at, std::byte* list, std::int64_t i) {
     store_at(table, at, combine<primitive>(load_at<T>(table, at), load_at<T>(list, i)));
   }
@@ -204,10 +232,10 @@ struct Join {
 template <template <typename> class Action>
 RowVisitor visitor_for_size(DType dtype) {
   const std::size_t size = size_of(dtype);
-  return size == 1   ? visit_row<Action<std::uint8_t>>
-         : size == 2 ? visit_row<Action<std::uint16_t>>
-         : size == 4 ? visit_row<Action<std::uint32_t>>
-                     : visit_row<Action<std::uint64_t>>;
+  return size == 1   ? visit_rows<Action<std::uint8_t>>
+         : size == 2 ? visit_rows<Action<std::uint16_t>>
+         : size == 4 ? visit_rows<Action<std::uint32_t>>
+                     : visit_rows<Action<std::uint64_t>>;
 }
 
 /// An ElementAxis for each axis follows.
@@ -243,31 +271,39 @@ struct ElementWalk {
     constexpr std::int64_t piece = 1 << 14;
     const auto slots = read_slots<WalkSlots>(args);
     const std::int64_t* axes = slots_after<WalkSlots>(args);
-    const std::int64_t index_size = is_narrow ? 4 : 8;
-    for (std::int64_t number = first_row; number < last_row; ++number) {
-      ElementRow row{table, {}, list, load_at<ElementAxis>(axes, rank - 1), slots.indexed_size, slots.indexed_stride};
-      const std::byte* indices = bytes_of(args, 1);
+    const auto across = load_at<ElementAxis>(axes, rank - 1);
+    const auto down = rank > 1 ? load_at<ElementAxis>(axes, rank - 2) : ElementAxis{1, 0, 0, 0};
+    for (std::int64_t number = first_row; number < last_row && across.size > 0;) {
+      ElementRow row{table, {args.data[1], is_narrow}, list, across, slots.indexed_size, slots.indexed_stride};
+      const auto move = [&](const ElementAxis& axis, std::int64_t steps) {
+        row.table += steps * axis.table * size;
+        row.list += steps * axis.list * size;
+        row.indices = row.indices.from(steps * axis.indices);
+      };
+      // Short rows go together, as far as the next to last axis reaches.
+      ElementAxis rows = down;
+      rows.size = last_row - number;
+      if (rows.size > 1) rows.size = std::min(rows.size, piece / across.size + 1);
       std::int64_t rest = number;
       for (int i = rank - 2; i >= 0; --i) {
         const auto axis = load_at<ElementAxis>(axes, i);
-        const std::int64_t quotient = i == 0 ? 0 : rest / axis.size;
-        const std::int64_t position = rest - quotient * axis.size;
+        const std::int64_t quotient = i == 0 ? 0 : rest / axis.size, position = rest - quotient * axis.size;
+        if (i == rank - 2) rows.size = std::min(rows.size, axis.size - position);
+        move(axis, position);
         rest = quotient;
-        row.table += position * axis.table * size;
-        row.list += position * axis.list * size;
-        indices += position * axis.indices * index_size;
       }
-      for (std::int64_t first = 0, length = row.axis.size; first < length; first += piece) {
-        row.indices = {indices + first * row.axis.indices * index_size, is_narrow};
-        row.axis.size = std::min(piece, length - first);
-        if (const std::int64_t done = visit(row); done < row.axis.size) {
-          return report(args, row.indices[done * row.axis.indices], number * length + first + done, row.indexed_size,
-                        indexed_axis);
+      for (std::int64_t first = 0; first < across.size; first += piece) {
+        row.axis.size = std::min(piece, across.size - first);
+        const std::int64_t count = rows.size * row.axis.size;
+        if (const std::int64_t done = visit(row, rows); done < count) {
+          const std::int64_t bad =
+              row.indices[done / row.axis.size * down.indices + done % row.axis.size * across.indices];
+          return report(args, bad, number * across.size + first + done, row.indexed_size, indexed_axis);
         }
-        if (!pace.spend(row.axis.size * access_cycles)) return true;
-        row.table += row.axis.size * row.axis.table * size;
-        row.list += row.axis.size * row.axis.list * size;
+        if (!pace.spend(count * access_cycles)) return true;
+        move(across, row.axis.size);
       }
+      number += rows.size;
     }
     return true;
   }
@@ -352,7 +388,7 @@ KernelPlan plan_gather_elements(const KernelRequest& request, int axis) {
 KernelPlan plan_scatter_elements(const KernelRequest& request, int axis, std::optional<Primitive> primitive) {
   const Strided& data = request.outputs[0];
   const Dims& shape = request.inputs[1].shape;
-  const auto joining = []<Primitive chosen, typename T>() -> RowVisitor { return visit_row<Join<chosen, T>>; };
+  const auto joining = []<Primitive chosen, typename T>() -> RowVisitor { return visit_rows<Join<chosen, T>>; };
   const ElementWalk walk = element_walk(
       request, axis,
       primitive ? pick_combination(*primitive, data.dtype, joining) : visitor_for_size<Replace>(data.dtype));

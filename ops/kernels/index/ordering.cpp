@@ -1,6 +1,7 @@
 #include "ops/kernels/index/ordering.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace shapevm::ops {
@@ -17,6 +18,42 @@ bool lie_above(const std::byte* floats, float sign, float bar) {
   int exceptions = 0;
   for (int i = 0; i < skipped_block; ++i) exceptions |= load_at<float>(floats, i) * sign > bar ? 0 : -1;
   return exceptions == 0;
+}
+
+/// Up to this many of a line's first entries are kept in order as they come.
+constexpr int64_t most_inserted = 16;
+
+/// `select_first` for a few plain floats, each times `sign`. Gives false, for the general way, if it meets a NaN.
+bool insert_floats(const Selection& selection, float sign, Entry* room, Effort& effort) {
+  const auto [line, length, stride, wanted, after, before] = selection;
+  float values[most_inserted];
+  const auto insert = [&](int64_t place, float value, int64_t index) {
+    for (; place > 0 && value < values[place - 1]; --place) {
+      values[place] = values[place - 1];
+      room[place].index = room[place - 1].index;
+    }
+    values[place] = value;
+    room[place].index = index;
+  };
+  for (int64_t i = 0; i < wanted; ++i) {
+    const float value = load_at<float>(line, i * stride) * sign;
+    if (std::isnan(value)) return false;
+    insert(i, value, i);
+  }
+  for (int64_t start = wanted; start < length; start += skipped_block) {
+    effort.spend(skipped_block * (stride == 1 ? 4 : 30));
+    const int64_t end = std::min(start + skipped_block, length);
+    float bar = values[wanted - 1];
+    if (stride == 1 && end - start == skipped_block && lie_above(line + 4 * start, sign, bar)) continue;
+    for (int64_t i = start; i < end; ++i) {
+      const float value = load_at<float>(line, i * stride) * sign;
+      if (value >= bar) continue;
+      if (std::isnan(value)) return false;
+      insert(wanted - 1, value, i);
+      bar = values[wanted - 1];
+    }
+  }
+  return true;
 }
 
 }  // namespace
@@ -70,6 +107,11 @@ int64_t select_first(const Selection& selection, const Keys& keys, Entry* room, 
   Entry* const spare = room + capacity;
   const bool skips_blocks = keys.dtype() == DType::float32 && stride == 1;
   const float sign = keys.descending() ? -1 : 1;
+  if (keys.dtype() == DType::float32 && wanted <= std::min(most_inserted, length) && !after && !before &&
+      insert_floats(selection, sign, room, effort)) {
+    for (int64_t i = 0; i < wanted; ++i) room[i].key = keys.at(line, room[i].index * stride);
+    return wanted;
+  }
   // Nothing from here on can be among the first. The float is the same bar, times `sign`.
   Entry bar{~std::uint64_t{0}, length};
   float float_bar = std::numeric_limits<float>::infinity();

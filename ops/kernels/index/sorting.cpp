@@ -21,12 +21,11 @@ void top_k(const KernelArgs& args, const Keys& keys, Effort& effort) {
   auto* entries = reinterpret_cast<Entry*>(args.scratch);
   const int64_t size = keys.size();
   for (int64_t unit = args.begin; unit < args.end; ++unit) {
-    const int64_t outer = unit / inner;
-    const std::byte* line = bytes_of(args, 0) + (outer * length * inner + unit % inner) * size;
+    const int64_t outer = inner == 1 ? unit : unit / inner, column = unit - outer * inner;
+    const std::byte* line = bytes_of(args, 0) + (outer * length * inner + column) * size;
     select_first({line, length, inner, k}, keys, entries, effort);
-    for (int64_t i = 0; i < k; ++i) {
+    for (int64_t i = 0, position = outer * k * inner + column; i < k; ++i, position += inner) {
       effort.spend(50);
-      const int64_t position = (outer * k + i) * inner + unit % inner;
       copy_bytes(bytes_of(args, 1) + position * size, line + entries[i].index * inner * size, size);
       store_at(args.data[2], position, entries[i].index);
     }

@@ -163,9 +163,18 @@ void compare(Primitive primitive, const T* a, const T* b, void* result, int coun
   }
 }
 
+/// The C library's takes a step for each bit of the quotient. While that fits a float, float64 gives it exactly.
+float truncated_mod(float a, float b) {
+  const double quotient = double{a} / b;
+  if (!(std::abs(quotient) < 0x1p24) || std::isinf(b)) return std::fmod(a, b);
+  return std::copysign(static_cast<float>(a - static_cast<std::int32_t>(quotient) * double{b}), a);
+}
+
+double truncated_mod(double a, double b) { return std::fmod(a, b); }
+
 template <typename T>
 T floored_mod(T a, T b) {
-  const T rest = std::fmod(a, b);
+  const T rest = truncated_mod(a, b);
   if (rest == 0) return std::copysign(T{0}, b);
   return (rest < 0) != (b < 0) ? rest + b : rest;
 }
@@ -222,7 +231,7 @@ void apply_real(Primitive primitive, const T* a, const T* b, T* out, int count) 
     case Primitive::mul: return each([](T x, T y) { return x * y; });
     case Primitive::div: return each([](T x, T y) { return x / y; });
     case Primitive::mod: return each([](T x, T y) { return floored_mod(x, y); });
-    case Primitive::remainder: return each([](T x, T y) { return std::fmod(x, y); });
+    case Primitive::remainder: return each([](T x, T y) { return truncated_mod(x, y); });
     case Primitive::pow: return each([](T x, T y) { return std::pow(x, y); });
     case Primitive::min: return each([](T x, T y) { return combine<Primitive::min>(x, y); });
     case Primitive::max: return each([](T x, T y) { return combine<Primitive::max>(x, y); });
