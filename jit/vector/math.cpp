@@ -64,7 +64,7 @@ class Functions : private Floats {
 
   Vec tanh(Vec x) {
     const Vec size = at_most(magnitude(x), format_.tanh_flat);
-    const Vec e = expm1(size, true);
+    const Vec e = expm1_of_twice(size);
     return with_sign_of(x, div(e, add(e, number(2))));
   }
 
@@ -74,12 +74,15 @@ class Functions : private Floats {
     return div(numerator, add(small, number(1)));
   }
 
-  /// 1 - erfc(a), through -ln erfc(a) = a * (1 + P(a)), which is smooth enough for one polynomial. Only float32.
+  /// N / (N + D), where N / D approximates erf / erfc. That damps the polynomials' rounding as the result nears 1. A
+  /// check of every float from 2^-8 to 4 found at most 3.7 ULP, and no result above 1. Only float32.
   Vec erf(Vec x) {
     const Vec size = at_most(magnitude(x), 4);
-    const Vec series = polynomial(size, {0.12837917, 0.63661957, 0.102776304, -0.01914782, -0.00016951175, 0.0016756874,
-                                         -0.0006373708, 0.00011886361, -9.388222e-06});
-    return with_sign_of(x, magnitude(expm1(b_.bit_or(multiply_add(series, size, size), number(-0.0)))));
+    const Vec inside = mul(
+        polynomial(size, {1, -0.4845959, 0.21271007, 0.0037165727, 0.0038671345, 0.00046761683, 0.001555529}), size);
+    const Vec outside =
+        polynomial(size, {0.8862269, -1.4294606, 0.9685088, -0.35260683, 0.07270823, -0.008045871, 0.000373042});
+    return with_sign_of(x, div(inside, add(inside, outside)));
   }
 
   Vec log(Vec x) {
@@ -204,12 +207,11 @@ class Functions : private Floats {
                       factor);
   }
 
-  /// e^x - 1, or e^2x - 1, for an exponent within 40 of 0. The low part of ln 2 matters only where tanh and erf have
-  /// flattened out. Latency bounds their loops, so the doubling and the square stand beside the main chain.
-  Vec expm1(Vec x, bool doubled = false) {
+  /// e^2x - 1, for x up to 20. The low part of ln 2 matters only where tanh has flattened out.
+  Vec expm1_of_twice(Vec x) {
     const Vec offset = rounder(bias_);
-    const Vec biased = multiply_add(x, number(doubled ? 2 * log2_e : log2_e), offset);
-    const Vec r = subtract_product(doubled ? add(x, x) : x, sub(biased, offset), format_.ln2_high);
+    const Vec biased = multiply_add(x, number(2 * log2_e), offset);
+    const Vec r = subtract_product(add(x, x), sub(biased, offset), format_.ln2_high);
     const Vec reduced = multiply_add(exp_series(r), mul(r, r), r);
     const Vec scale = power_of_two(biased);
     return multiply_add(reduced, scale, sub(scale, number(1)));

@@ -11,6 +11,7 @@ std::span<const Converter> normalization_converters();
 std::span<const Converter> quantized_layer_converters();
 // Each file of this folder gives its converters.
 std::span<const Converter> block_quantized_converters();
+std::span<const Converter> quantized_converters();
 
 }  // namespace microsoft
 
@@ -72,6 +73,7 @@ Domain microsoft_domain() {
   domain.families.push_back(microsoft::normalization_converters());
   domain.families.push_back(microsoft::block_quantized_converters());
   domain.families.push_back(microsoft::quantized_layer_converters());
+  domain.families.push_back(microsoft::quantized_converters());
   return domain;
 }
 

@@ -1,10 +1,11 @@
 // RNN, GRU and LSTM: one matmul projects the whole input, and a loop over time does the rest.
+#include "onnx/converters/standard/recurrent.hpp"
+
 #include <algorithm>
 #include <cctype>
 
 #include "core/object.hpp"
 #include "core/text.hpp"
-#include "onnx/converter.hpp"
 #include "onnx/converters/standard/activations.hpp"
 #include "onnx/loop.hpp"
 
@@ -66,14 +67,6 @@ std::vector<Activation> read_activations(const Use& use, std::initializer_list<s
 
 Value project(Value x, Value weights) { return emit("matmul", {x, weights}, {{"transpose_b", true}}); }
 
-/// `x[index]`. Part of a constant is a constant itself, which a matmul inside the loop can pack at load.
-Value part(Value x, std::int64_t index) {
-  const Tensor whole = x.constant();
-  if (!whole || whole.shape().empty() || index >= whole.shape()[0]) return take(x, index);
-  const char* data = static_cast<const char*>(whole.data()) + whole.bytes() / whole.shape()[0] * index;
-  return x.code->add_constant(make_view(whole, whole.dtype(), whole.shape().subspan(1), data));
-}
-
 Values split_gates(Value x, std::size_t count, int axis = -1) {
   return emit_many("split", {x}, count, {{"axis", axis}});
 }
@@ -81,16 +74,26 @@ Values split_gates(Value x, std::size_t count, int axis = -1) {
 /// One direction of a layer. A constructor writes what precedes the loop, and `step` writes its body.
 class Cell {
  public:
-  Cell(const Use& use, std::int64_t direction, const Activation* activations)
-      : use_(use), direction_(direction), activations_(activations), recurrence_(parameter(2)) {
+  Cell(const Use& use, std::int64_t direction, const Activation* activations, Projection projection)
+      : use_(use),
+        direction_(direction),
+        activations_(activations),
+        projection_(projection),
+        recurrence_(parameter(2)) {
     if (use.optional_input(3)) biases_ = split_gates(parameter(3), 2);
+  }
+
+  Value hidden_size() const { return extent_of(recurrence_, projection_ != nullptr ? 0 : 1); }
+
+  Value project_input(Value x) const {
+    return projection_ != nullptr ? projection_(use_, x, 1, direction_) : project(x, parameter(1));
   }
 
   /// What is added to the projected input of every step. Omitted if nothing is.
   Value input_bias() const { return biases_.empty() ? Value() : biases_[0] + biases_[1]; }
 
   /// This direction's part of an input that has one for each.
-  Value parameter(std::size_t index) const { return widen(part(use_.input(index), direction_)); }
+  Value parameter(std::size_t index) const { return widen(leading_part(use_.input(index), direction_)); }
 
  protected:
   Value gate(std::size_t activation, Value x) const {
@@ -101,6 +104,7 @@ class Cell {
   const Use& use_;
   std::int64_t direction_;
   const Activation* activations_;
+  Projection projection_;  ///< Null for plain weights.
   Value recurrence_;
   Values biases_;  ///< Of the input and of the recurrence, or neither.
 };
@@ -116,8 +120,8 @@ class GatedCell : public Cell {
  public:
   static constexpr std::size_t states = 1;
 
-  GatedCell(const Use& use, std::int64_t direction, const Activation* activations)
-      : Cell(use, direction, activations), resets_late_(use.flag("linear_before_reset")) {}
+  GatedCell(const Use& use, std::int64_t direction, const Activation* activations, Projection projection)
+      : Cell(use, direction, activations, projection), resets_late_(use.flag("linear_before_reset")) {}
 
   Value input_bias() const { return resets_late_ && !biases_.empty() ? biases_[0] : Cell::input_bias(); }
 
@@ -143,13 +147,15 @@ class MemoryCell : public Cell {
  public:
   static constexpr std::size_t states = 2;
 
-  MemoryCell(const Use& use, std::int64_t direction, const Activation* activations)
-      : Cell(use, direction, activations) {
+  MemoryCell(const Use& use, std::int64_t direction, const Activation* activations, Projection projection)
+      : Cell(use, direction, activations, projection) {
     if (use.optional_input(7)) peepholes_ = split_gates(parameter(7), 3);
   }
 
   Values step(Value input, const Values& state) const {
-    const Values sums = split_gates(project(state[0], recurrence_) + input, 4);  // Input, output, forget, candidate.
+    const Value recalled =
+        projection_ != nullptr ? projection_(use_, state[0], 2, direction_) : project(state[0], recurrence_);
+    const Values sums = split_gates(recalled + input, 4);  // Input, output, forget, candidate.
     const auto open = [&](std::size_t index, Value memory) {
       return gate(0, peepholes_.empty() ? sums[index] : sums[index] + peepholes_[index] * memory);
     };
@@ -166,11 +172,12 @@ class MemoryCell : public Cell {
 
 /// Runs a cell over `x`, which is [time, batch, features]. Gives all hidden states, if wanted, then the last state.
 template <typename AnyCell>
-Values run_direction(const Use& use, Value x, std::int64_t direction, bool is_reverse, const Activation* activations) {
-  const AnyCell cell(use, direction, activations);
-  Value inputs = project(x, cell.parameter(1));
+Values run_direction(const Use& use, Value x, std::int64_t direction, bool is_reverse, const Activation* activations,
+                     Projection projection) {
+  const AnyCell cell(use, direction, activations, projection);
+  Value inputs = cell.project_input(x);
   if (const Value bias = cell.input_bias()) inputs = inputs + bias;
-  const Value state_shape = concat({extent_of(x, 1), extent_of(use.input(2), 2)});
+  const Value state_shape = concat({extent_of(x, 1), cell.hidden_size()});
   const Value zero = use.code.scalar(0, x.dtype());
   Values initial;
   for (std::size_t i = 0; i < AnyCell::states; ++i) {
@@ -205,15 +212,17 @@ Values run_direction(const Use& use, Value x, std::int64_t direction, bool is_re
   return results;
 }
 
-using RunDirection = Values (*)(const Use&, Value, std::int64_t, bool, const Activation*);
+using RunDirection = Values (*)(const Use&, Value, std::int64_t, bool, const Activation*, Projection);
 
-Values run_layer(const Use& use, RunDirection run, std::initializer_list<std::string_view> default_activations) {
+Values run_layer(const Use& use, RunDirection run, std::initializer_list<std::string_view> default_activations,
+                 Projection projection = nullptr) {
   const std::string_view direction = use.choice("direction", {"forward", "reverse", "bidirectional"});
   const bool is_double = direction == "bidirectional", batch_first = use.flag("layout");
   const std::vector<Activation> activations = read_activations(use, default_activations, is_double ? 2 : 1);
   const Value x = widen(batch_first ? transpose(use.input(0), {1, 0, 2}) : use.input(0));
-  Values results = run(use, x, 0, direction == "reverse", activations.data());
-  const Values backward = is_double ? run(use, x, 1, true, &activations[default_activations.size()]) : Values();
+  Values results = run(use, x, 0, direction == "reverse", activations.data(), projection);
+  const Values backward =
+      is_double ? run(use, x, 1, true, &activations[default_activations.size()], projection) : Values();
 
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (!use.wants_output(i)) continue;
@@ -227,7 +236,7 @@ Values run_layer(const Use& use, RunDirection run, std::initializer_list<std::st
 
 Results rnn(const Use& use) { return run_layer(use, run_direction<PlainCell>, {"Tanh"}); }
 Results gru(const Use& use) { return run_layer(use, run_direction<GatedCell>, {"Sigmoid", "Tanh"}); }
-Results lstm(const Use& use) { return run_layer(use, run_direction<MemoryCell>, {"Sigmoid", "Tanh", "Tanh"}); }
+Results lstm(const Use& use) { return lstm_with(use, nullptr); }
 
 constexpr Converter converters[] = {
     {"GRU", gru},
@@ -236,6 +245,17 @@ constexpr Converter converters[] = {
 };
 
 }  // namespace
+
+Value leading_part(Value x, std::int64_t index) {
+  const Tensor whole = x.constant();
+  if (!whole || whole.shape().empty() || index >= whole.shape()[0]) return take(x, index);
+  const char* data = static_cast<const char*>(whole.data()) + whole.bytes() / whole.shape()[0] * index;
+  return x.code->add_constant(make_view(whole, whole.dtype(), whole.shape().subspan(1), data));
+}
+
+Results lstm_with(const Use& use, Projection projection) {
+  return run_layer(use, run_direction<MemoryCell>, {"Sigmoid", "Tanh", "Tanh"}, projection);
+}
 
 std::span<const Converter> recurrent_converters() { return converters; }
 
