@@ -151,6 +151,8 @@ void Tensor::drop() noexcept {
   }
 }
 
+Tensor make_unfilled(DType dtype, Tensor::Shape shape) { return uninitialized(dtype, shape); }
+
 Tensor Tensor::zeros(DType dtype, Shape shape) {
   Tensor tensor = uninitialized(dtype, shape);
   std::memset(tensor.mutable_data(), 0, tensor.bytes());

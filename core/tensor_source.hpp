@@ -24,4 +24,7 @@ class TensorSource {
   TensorSource* outer_;
 };
 
+/// `Tensor::zeros` without the zeros, for a caller that writes every element.
+Tensor make_unfilled(DType dtype, Tensor::Shape shape);
+
 }  // namespace shapevm

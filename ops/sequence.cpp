@@ -1,12 +1,15 @@
 // Operators on sequences of tensors. They work on registers directly, outside any region.
+// One that learns that the run has ended gives whatever it has, which the VM throws away.
 #include <algorithm>
-#include <cstring>
 
 #include "core/elements.hpp"
 #include "core/object.hpp"
 #include "core/sequence.hpp"
+#include "core/tensor_source.hpp"
 #include "core/text.hpp"
 #include "ops/family.hpp"
+#include "ops/kernels/loop/copy.hpp"
+#include "ops/kernels/run_context.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -15,6 +18,9 @@ using Shape = std::vector<std::int64_t>;
 
 /// An empty tensor can have a huge axis at no cost, but each part of it needs a header.
 constexpr std::int64_t most_parts = std::int64_t{1} << 24;
+
+/// What making or visiting one part costs, roughly.
+constexpr std::int64_t part_cycles = 300;
 
 [[noreturn]] void refuse(std::initializer_list<Piece> pieces) { throw Error(ErrorCode::shape, cat(pieces)); }
 
@@ -42,18 +48,21 @@ std::size_t axis_of(const Attributes& attrs, std::size_t axes) {
 /// Copies between `whole` and its `parts`, which follow each other along `axis`.
 void copy_parts(const Tensor& whole, std::size_t axis, std::span<const Tensor> parts, bool into_whole) {
   if (whole.size() == 0) return;
-  std::size_t rows = 1;
-  for (const std::int64_t size : whole.shape().first(axis)) rows *= static_cast<std::size_t>(size);
-  const std::size_t whole_row = whole.bytes() / rows;
+  std::int64_t rows = 1;
+  for (const std::int64_t size : whole.shape().first(axis)) rows *= size;
+  const std::int64_t whole_row = static_cast<std::int64_t>(whole.bytes()) / rows;
   auto* column = static_cast<std::byte*>(Object::of(whole)->data);
+  Pace pace;
   for (const Tensor& part : parts) {
-    const std::size_t part_row = part.bytes() / rows;
-    auto* part_data = static_cast<std::byte*>(Object::of(part)->data);
-    for (std::size_t row = 0; row < rows && part_row != 0; ++row) {
-      std::byte* in_whole = column + row * whole_row;
-      std::byte* in_part = part_data + row * part_row;
-      std::memcpy(into_whole ? in_whole : in_part, into_whole ? in_part : in_whole, part_row);
+    const std::int64_t part_row = static_cast<std::int64_t>(part.bytes()) / rows;
+    void* part_data = Object::of(part)->data;
+    if (rows == 1) {
+      copy_run(into_whole ? column : part_data, into_whole ? part_data : column, part_row);
+    } else {
+      CopyAxis axes[] = {{rows, into_whole ? whole_row : part_row, into_whole ? part_row : whole_row}, {part_row, 1, 1}};
+      copy_box(into_whole ? column : part_data, into_whole ? part_data : column, axes, 2, 1);
     }
+    if (!pace.spend(part_cycles + rows * (part_row + 20))) return;
     column += part_row;
   }
 }
@@ -109,7 +118,9 @@ Tensor join_items(std::span<Tensor> args, const Attributes& attrs, bool adds_axi
   const Tensor::Shape first = items[0].shape();
   const std::size_t axis = axis_of(attrs, first.size() + (adds_axis ? 1 : 0));
   std::int64_t joined_size = 0;
+  Pace pace;
   for (std::size_t i = 0; i < items.size(); ++i) {
+    if (!pace.spend(part_cycles)) return {};
     const Tensor::Shape shape = items[i].shape();
     bool fits = shape.size() == first.size();
     for (std::size_t j = 0; fits && j < shape.size(); ++j) fits = shape[j] == first[j] || (j == axis && !adds_axis);
@@ -122,7 +133,7 @@ Tensor join_items(std::span<Tensor> args, const Attributes& attrs, bool adds_axi
   Shape shape(first.begin(), first.end());
   if (adds_axis) shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis), 0);
   shape[axis] = joined_size;
-  Tensor result = Tensor::zeros(args[0].dtype(), shape);
+  Tensor result = make_unfilled(args[0].dtype(), shape);
   copy_parts(result, axis, items, true);
   return result;
 }
@@ -163,9 +174,12 @@ Tensor sequence_split(std::span<Tensor> args, const Attributes& attrs) {
   const bool keeps_axis = args[1] || attrs["keepdims"].flag();
   if (!keeps_axis) shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axis));
   std::vector<Tensor> parts;
+  parts.reserve(sizes.size());
+  Pace pace;
   for (const std::int64_t size : sizes) {
+    if (!pace.spend(part_cycles)) return {};
     if (keeps_axis) shape[axis] = size;
-    parts.push_back(Tensor::zeros(x.dtype(), shape));
+    parts.push_back(make_unfilled(x.dtype(), shape));
   }
   copy_parts(x, axis, parts, false);
   return make_sequence(x.dtype(), std::move(parts));

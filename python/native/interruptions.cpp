@@ -29,7 +29,7 @@ bool Interruptions::poll() {
   using namespace std::chrono_literals;
   if (PollScope::current != this) return false;
   // Each check waits for the GIL, up to 5 ms if another thread is busy.
-  const auto interval = cancel_.is_none() ? 50ms : 15ms;
+  const auto interval = cancel_.is_none() ? 25ms : 15ms;
   const auto now = std::chrono::steady_clock::now();
   if (released_ == nullptr) {
     release_gil();
