@@ -59,7 +59,8 @@ void copy_parts(const Tensor& whole, std::size_t axis, std::span<const Tensor> p
     if (rows == 1) {
       copy_run(into_whole ? column : part_data, into_whole ? part_data : column, part_row);
     } else {
-      CopyAxis axes[] = {{rows, into_whole ? whole_row : part_row, into_whole ? part_row : whole_row}, {part_row, 1, 1}};
+      CopyAxis axes[] = {{rows, into_whole ? whole_row : part_row, into_whole ? part_row : whole_row},
+                         {part_row, 1, 1}};
       copy_box(into_whole ? column : part_data, into_whole ? part_data : column, axes, 2, 1);
     }
     if (!pace.spend(part_cycles + rows * (part_row + 20))) return;
