@@ -1,5 +1,6 @@
 // Generated loops against the interpreter, and both against the C library or a plain loop.
 #include "jit/loop/code.hpp"
+#include "ops/kernels/run_context.hpp"
 #include "tests/catch.hpp"
 #include "tests/ops/loop_harness.hpp"
 
@@ -220,7 +221,19 @@ TEST_CASE("random formulas assemble for AVX-512 on any CPU", "[loop]") {
     const FormulaBuilder formula = random_formula(random, seed % 2 == 0);
     jit::LoopPattern pattern{formula, std::vector(formula.inputs.size() + 1, jit::Motion::unit), 2};
     if (seed % 3 == 0) pattern.steps[0] = jit::Motion::none;
-    REQUIRE(jit::compile_loop(cache, pattern).code != nullptr);
+    REQUIRE(jit::compile_loop(cache, pattern, ops::run_may_continue).code != nullptr);
+  }
+}
+
+TEST_CASE("every float32 function assembles for AVX-512 on any CPU", "[loop]") {
+  jit::CodeCache cache({Isa::avx512});
+  for (const P primitive : {P::pow, P::exp, P::log, P::log1p, P::tanh, P::sigmoid, P::erf, P::sin, P::cos, P::tan,
+                            P::asin, P::acos, P::atan, P::sinh, P::cosh, P::asinh, P::acosh, P::atanh}) {
+    FormulaBuilder formula;
+    const int x = formula.load(f32);
+    formula.apply(primitive, formula.apply(P::sub, x, formula.apply(P::row_max, x)), primitive == P::pow ? x : -1);
+    const jit::LoopPattern pattern{formula, {jit::Motion::unit, jit::Motion::unit}, 2};
+    REQUIRE(jit::compile_loop(cache, pattern, ops::run_may_continue).code != nullptr);
   }
 }
 
