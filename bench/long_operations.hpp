@@ -24,8 +24,15 @@ struct LongOperation {
 };
 
 /// These touch no elements, however large their operands are.
-inline constexpr std::string_view instant_operators[] = {
-    "broadcast_shapes", "sequence_construct", "sequence_empty", "sequence_insert", "sequence_length", "shape", "size"};
+inline constexpr std::string_view instant_operators[] = {"broadcast_shapes",
+                                                         "sequence_construct",
+                                                         "result_shapes",
+                                                         "sequence_empty",
+                                                         "sequence_erase",
+                                                         "sequence_insert",
+                                                         "sequence_length",
+                                                         "shape",
+                                                         "size"};
 
 inline std::vector<LongOperation> special_long_operations() {
   return {
@@ -37,14 +44,17 @@ inline std::vector<LongOperation> special_long_operations() {
       {"broadcast_tensors", "float32:S,1 float32:S", "", 2},
       {"broadcast_to", "float32:1 [N]"},
       {"cast", "float32:N", R"("dtype": "int8")"},
+      {"causal_conv", "float32:1,1,N float32:1,1,4", "", 2},
       {"concat", "float32:N float32:1"},
       {"conv", "float32:1,1,N float32:1,1,3"},
       {"conv", "float32:1,N,1 float32:1,N,1"},
       {"conv", "float32:1,1,S*8 float32:1,1,S*4"},
       {"conv_transpose", "float32:1,1,N float32:1,1,3"},
       {"conv_transpose", "float32:1,1,S*2 float32:1,1,S*2"},
+      {"cumprod", "float32:N 0"},
       {"cumsum", "float32:N 0"},
       {"cumsum", "float32:N/4,4 0"},
+      {"det", "float32:S/8,S/8"},
       {"dft", "float32:1,N/16,1"},
       {"dft", "float32:1,S,1 131101"},
       {"einsum", "float32:N float32:N", R"("equation": "i,i")"},
@@ -53,6 +63,11 @@ inline std::vector<LongOperation> special_long_operations() {
       {"gather", "float32:2 int64:N"},
       {"gather_elements", "float32:2 int64:N"},
       {"gather_nd", "float32:2,2 int64:N/2,2"},
+      {"grid_sample", "float32:1,N/4,2,2 float32:1,1,1,2", R"("mode": "cubic")"},
+      {"grid_sample", "float32:1,1,2,2 float32:1,1,N/4,2"},
+      {"grouped_matmul", "float32:1,S float32:2,S,S int64:1,2"},
+      {"linear_attention", "float32:1,N/16,1,8 float32:1,N/16,1,8 float32:1,N/16,1,8"},
+      {"log_cumsum_exp", "float32:N/16 0"},
       {"matmul", "float32:1,N float32:N,1"},
       {"matmul", "float32:1,S float32:S,S"},
       {"matmul", "int32:1,N int32:N,1"},
@@ -70,6 +85,7 @@ inline std::vector<LongOperation> special_long_operations() {
       {"reshape", "float32:N [-1,2]"},
       {"resize", "float32:2 null null [N]", R"("mode": "linear")"},
       {"resize", "float32:N null null [2]", R"("mode": "linear", "antialias": true)"},
+      {"roi_pool", "float32:2,1,4,4 float32:1,4 int64:1", R"("height": 64, "width": 64, "samples": 64)"},
       {"scatter_elements", "float32:2 int64:N float32:N"},
       {"scatter_nd", "float32:2 int64:N,1 float32:N"},
       {"scatter_nd", "float32:2,N/2 int64:1,1 float32:1,N/2", R"("reduction": "add")"},

@@ -22,7 +22,7 @@ using Operation = ShapeProgram::Operation;
 using Line = ShapeProgram::Line;
 
 constexpr x86::Gpq value_registers[] = {x86::r8,  x86::r9,  x86::r10, x86::r11, x86::rbx,
-                                        x86::rbp, x86::r12, x86::r13, x86::r14, x86::r15};
+                                        x86::r12, x86::r13, x86::r14, x86::r15};
 constexpr int caller_saved = 4;
 constexpr int in_memory = -1;
 constexpr std::uint32_t vacant = UINT32_MAX;
@@ -41,6 +41,9 @@ class Generator {
 
   void generate() {
     const int register_count = static_cast<int>(holders_.size());
+    // The frame pointer lets a profiler find the callers.
+    out_.push(x86::rbp);
+    out_.mov(x86::rbp, x86::rsp);
     for (int i = caller_saved; i < register_count; ++i) out_.push(value_registers[i]);
     for (position_ = 0; position_ < lines_.size(); ++position_) {
       if (!comments_.empty()) out_.comment(("; " + comments_[position_]).c_str());
@@ -51,6 +54,7 @@ class Generator {
     out_.xor_(x86::eax, x86::eax);
     out_.bind(exit);
     for (int i = register_count; i-- > caller_saved;) out_.pop(value_registers[i]);
+    out_.pop(x86::rbp);
     out_.ret();
 
     for (const auto& [status, label] : failures_) {

@@ -48,7 +48,7 @@ def test_long_lists_of_indices():
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [(3, 300, 1), (2, 64, 1), (2, 300, 37), (1, 3, 1100)])
+@pytest.mark.parametrize("shape", [(3, 300, 1), (2, 64, 1), (2, 300, 37), (2, 4300, 3), (1, 3, 1100)])
 def test_extreme_positions_across_blocks(dtype, shape):
     x = sample(dtype, *shape)
     if dtype in FLOATS:
@@ -101,3 +101,14 @@ def test_suppression_reaches_far_down_the_candidates(most, overlap, least):
         expected += [[0, kind, i] for i in kept]
     got = run("non_max_suppression", boxes[None], scores[None], most, np.float32(overlap), np.float32(least))
     assert_same(got, np.array(expected))
+
+
+@pytest.mark.parametrize("shape", [(2, 2050, 1), (2, 1026, 3), (5, 2, 2), (3, 1, 1), (2, 9, 5)])
+def test_running_sums_and_reductions_of_narrow_columns(shape):
+    x = rng.integers(-99, 99, shape)
+    assert_same(run("reduce_min", x, 1), x.min(1))
+    for exclusive in (False, True):
+        assert_same(run("cumsum", x, 1, exclusive=exclusive), x.cumsum(1) - x * exclusive)
+        assert_same(
+            run("cumsum", x, 1, exclusive=exclusive, reverse=True), x[:, ::-1].cumsum(1)[:, ::-1] - x * exclusive
+        )

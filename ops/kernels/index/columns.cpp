@@ -16,6 +16,9 @@ namespace {
 
 /// Columns per unit of work. Their running results stay in the first-level cache.
 constexpr std::int64_t strip_columns = 1024;
+/// Fewer columns fill no vector.
+constexpr std::int64_t narrow_columns = 4;
+constexpr std::int64_t least_joined_rows = 16;
 /// Narrow rows are joined into rows of at most this many elements.
 constexpr std::int64_t joined_columns = 256;
 
@@ -47,7 +50,25 @@ KernelPlan plan_strips(std::shared_ptr<const Kernel> kernel, const ThreeAxes& ax
           .unit_flops = elements};
 }
 
+/// The units of a tensor whose blocks [rows, columns] are so small that a call for each row would be most of the work.
+template <Primitive primitive, typename T>
+void reduce_small_blocks(const KernelArgs& args) {
+  const auto [rows, columns] = read_slots<StripSlots>(args);
+  const void* in = args.data[0];
+  void* out = args.data[1];
+  for (std::int64_t unit = args.begin, end = args.end; unit < end; ++unit) {
+    for (std::int64_t column = 0; column < columns; ++column) {
+      const std::int64_t first = unit * rows * columns + column;
+      T total = load_at<T>(in, first);
+      for (std::int64_t row = 1; row < rows; ++row)
+        total = combine<primitive>(total, load_at<T>(in, first + row * columns));
+      store_at(out, unit * columns + column, total);
+    }
+  }
+}
+
 struct ColumnReduction {
+  void (*reduce_small)(const KernelArgs&);
   RowCombiner combine_rows;
   std::int64_t size;  ///< Of an element.
   std::uint64_t identity;
@@ -76,6 +97,10 @@ struct ColumnReduction {
 
   bool operator()(const KernelArgs& args) const {
     const auto [rows, columns] = read_slots<StripSlots>(args);
+    if (columns < narrow_columns && rows > 0 && rows < least_joined_rows) {
+      reduce_small(args);
+      return true;
+    }
     Pace pace;
     for (std::int64_t unit = args.begin; unit < args.end && pace.spend(50); ++unit) {
       const Strip strip(unit, columns);
@@ -83,7 +108,7 @@ struct ColumnReduction {
       std::byte* out = bytes_of(args, 1) + (strip.outer * columns + strip.first) * size;
       if (rows == 0) {
         for (std::int64_t i = 0; i < strip.count; ++i) copy_bytes(out + i * size, &identity, size);
-      } else if (rows >= 16 && columns <= joined_columns / 2) {
+      } else if (rows >= least_joined_rows && columns <= joined_columns / 2) {
         reduce_narrow(out, in, rows, columns, args.scratch, pace);
       } else {
         reduce(out, in, rows, strip.count, columns * size, pace);
@@ -103,30 +128,58 @@ void log_add_exp_rows(void* out, const void* a, const void* b, std::int64_t coun
   for (std::int64_t i = 0; i < count; ++i) store_at(out, i, log_add_exp(load_at<double>(a, i), load_at<double>(b, i)));
 }
 
-/// Running totals of `count` elements that lie `step` apart.
-template <typename T, T (*join)(T, T), int cycles = 4>
-void running_totals(std::byte* out, const std::byte* in, std::int64_t count, std::int64_t step, Pace& pace) {
-  T total = load_at<T>(in);
-  store_at(out, 0, total);
-  for (std::int64_t i = 1; i < count && pace.spend(cycles); ++i) {
-    total = join(total, load_at<T>(in, i * step));
-    store_at(out, i * step, total);
-  }
-}
-
-using ColumnRunner = decltype(&running_totals<double, log_add_exp>);
-
-struct RunningTotals {
-  RowCombiner add_rows;
-  ColumnRunner add_down_column;
-  std::int64_t size;  ///< Of an element.
+struct Running {
   bool exclusive = false;
   bool reverse = false;
   std::uint64_t identity = 0;
   std::int64_t cycles = 2;  ///< For an element.
+};
+
+/// The units of a tensor with narrow rows, a column at a time.
+template <typename T, T (*join)(T, T)>
+void run_down_columns(const KernelArgs& args, Running how) {
+  constexpr std::int64_t cached_rows = 1024;
+  const auto [rows, columns] = read_slots<StripSlots>(args);
+  const std::int64_t step = how.reverse ? -columns : columns;
+  const std::int64_t lag = how.exclusive ? step : 0, count = how.exclusive ? rows - 1 : rows;
+  const void* in = args.data[0];
+  void* out = args.data[1];
+  Pace pace;
+  for (std::int64_t unit = args.begin, end = args.end; unit < end; ++unit) {
+    const std::int64_t start = (unit * rows + (how.reverse ? rows - 1 : 0)) * columns;
+    for (std::int64_t at = start; at < start + columns; ++at) {
+      if (how.exclusive) store_at(out, at, load_at<T>(&how.identity));
+      if (count > 0) store_at(out, at + lag, load_at<T>(in, at));
+    }
+    for (std::int64_t first = 1; first < count; first += cached_rows) {
+      const std::int64_t last = std::min(first + cached_rows, count);
+      for (std::int64_t at = start; at < start + columns; ++at) {
+        T total = load_at<T>(out, at + (first - 1) * step + lag);
+        for (std::int64_t row = first; row < last; ++row) {
+          total = join(total, load_at<T>(in, at + row * step));
+          store_at(out, at + row * step + lag, total);
+        }
+      }
+      if (last - first == cached_rows && !pace.spend(2 * how.cycles * cached_rows * columns)) return;
+    }
+  }
+}
+
+using ColumnRunner = void (*)(const KernelArgs&, Running);
+
+struct RunningTotals {
+  RowCombiner add_rows;
+  ColumnRunner add_down_columns;
+  std::int64_t size;  ///< Of an element.
+  Running how;
 
   bool operator()(const KernelArgs& args) const {
     const auto [rows, columns] = read_slots<StripSlots>(args);
+    const auto [exclusive, reverse, identity, cycles] = how;
+    if (columns < narrow_columns) {
+      add_down_columns(args, how);
+      return true;
+    }
     const std::int64_t step = reverse ? -columns : columns;
     const std::int64_t sums = exclusive ? rows - 1 : rows;
     Pace pace;
@@ -138,10 +191,6 @@ struct RunningTotals {
       for (std::int64_t i = 0; exclusive && i < strip.count; ++i) copy_bytes(out + i * size, &identity, size);
       if (sums == 0) continue;
       if (exclusive) out += step * size;
-      if (columns == 1) {
-        add_down_column(out, in, sums, step, pace);
-        continue;
-      }
       copy_bytes(out, in, strip.count * size);
       for (std::int64_t row = 1; row < sums && pace.spend(cycles * strip.count + 10); ++row) {
         add_rows(out + row * step * size, out + (row - 1) * step * size, in + row * step * size, strip.count);
@@ -156,7 +205,9 @@ struct RunningTotals {
 KernelPlan plan_column_reduction(const KernelRequest& request, Primitive primitive, int first, int last,
                                  DType original) {
   const DType dtype = request.inputs[0].dtype;
-  const ColumnReduction reduction{row_combiner(pairwise_of(primitive), dtype, request.isa), element_bytes(dtype),
+  const auto small = []<Primitive chosen, typename T>() { return &reduce_small_blocks<chosen, T>; };
+  const ColumnReduction reduction{pick_combination(pairwise_of(primitive), dtype, small),
+                                  row_combiner(pairwise_of(primitive), dtype, request.isa), element_bytes(dtype),
                                   identity_bits(primitive, original)};
   KernelPlan plan = plan_strips(fixed_kernel(cat({"column ", name_of(pairwise_of(primitive))}), reduction),
                                 {request.inputs[0].shape, first, last}, request.outputs[0].shape);
@@ -169,11 +220,12 @@ KernelPlan plan_running_totals(const KernelRequest& request, Primitive primitive
   const DType dtype = request.inputs[0].dtype;
   const Primitive join = pairwise_of(primitive);
   const ColumnRunner down_column = pick_combination(join, dtype, []<Primitive chosen, typename T>() -> ColumnRunner {
-    return running_totals<T, combine<chosen, T>>;
+    return run_down_columns<T, combine<chosen, T>>;
   });
-  const RunningTotals totals{
-      row_combiner(join, dtype, request.isa), down_column, element_bytes(dtype), exclusive, reverse,
-      identity_bits(primitive, dtype)};
+  const RunningTotals totals{row_combiner(join, dtype, request.isa),
+                             down_column,
+                             element_bytes(dtype),
+                             {exclusive, reverse, identity_bits(primitive, dtype)}};
   return plan_strips(fixed_kernel(join == Primitive::add ? "cumsum" : "cumprod", totals),
                      {request.inputs[0].shape, axis, axis + 1}, request.outputs[0].shape);
 }
@@ -181,11 +233,13 @@ KernelPlan plan_running_totals(const KernelRequest& request, Primitive primitive
 KernelPlan plan_log_cumsum_exp(const KernelRequest& request, int axis) {
   constexpr int cycles = 60;
   const RunningTotals totals{.add_rows = log_add_exp_rows,
-                             .add_down_column = running_totals<double, log_add_exp, cycles>,
+                             .add_down_columns = run_down_columns<double, log_add_exp>,
                              .size = sizeof(double),
-                             .cycles = cycles};
-  return plan_strips(fixed_kernel("log cumsum exp", totals), {request.inputs[0].shape, axis, axis + 1},
-                     request.outputs[0].shape);
+                             .how = {.cycles = cycles}};
+  KernelPlan plan = plan_strips(fixed_kernel("log cumsum exp", totals), {request.inputs[0].shape, axis, axis + 1},
+                                request.outputs[0].shape);
+  plan.unit_cost = plan.unit_cost * cycles;
+  return plan;
 }
 
 }  // namespace shapevm::ops

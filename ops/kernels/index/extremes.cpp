@@ -118,15 +118,20 @@ class Search {
 
   [[gnu::always_inline]] void down_narrow_columns(const std::byte* in, int64_t rows, int64_t columns, int64_t* out,
                                                   Pace& pace) const {
-    constexpr int64_t cached_rows = 512;
-    Leader leaders[narrow_columns];
-    for (int64_t first = 0; first < rows; first += cached_rows) {
-      const int64_t last = std::min(first + cached_rows, rows);
-      if (!pace.spend(4 * (last - first) * columns)) return;
-      for (int64_t column = 0; column < columns; ++column) {
-        leaders[column] = scan(leaders[column], in + column * size, first, last, columns);
-        out[column] = leaders[column].position;
+    // Many rows are joined into wider ones, whose columns' winners then meet.
+    constexpr int64_t joined = 32;
+    const int64_t groups = rows < 4 * joined ? 0 : rows / joined, width = joined * columns;
+    int64_t winners[joined * narrow_columns];
+    if (groups > 0) down_columns(in, groups, width, width, winners, pace);
+    for (int64_t column = 0; column < columns; ++column) {
+      Leader leader;
+      for (int64_t i = 0; groups > 0 && i < joined; ++i) {
+        const int64_t row = winners[i * columns + column] * joined + i;
+        const T value = key(in, row * columns + column);
+        if (value > leader.key || (value == leader.key && (row > leader.position) == takes_last_))
+          leader = {value, row};
       }
+      out[column] = scan(leader, in + column * size, groups * joined, rows, columns).position;
     }
   }
 

@@ -316,15 +316,17 @@ ElementWalk element_walk(const KernelRequest& request, int axis, RowVisitor visi
 
 /// A unit is a slab of the data that no other unit's indices reach, so it is copied and updated while in cache.
 bool scatter_elements(const KernelArgs& args, const ElementWalk& walk) {
+  constexpr std::int64_t cached_bytes = 8192;
   const auto slots = read_slots<WalkSlots>(args);
   const std::int64_t bytes = slots.slab_bytes;
   std::byte* out = bytes_of(args, 3);
+  const std::int64_t together = cached_bytes / (bytes + 1) + 1;
   Pace pace;
-  for (std::int64_t slab = args.begin; slab < args.end && pace.spend(bytes / 2 + 10); ++slab) {
-    copy_bytes(out + slab * bytes, bytes_of(args, 0) + slab * bytes, bytes);
-    const std::int64_t first = slab * slots.slab_rows;
-    if (!walk.walk(args, out, bytes_of(args, 2), first, std::min(first + slots.slab_rows, slots.rows), pace))
-      return false;
+  for (std::int64_t first = args.begin; first < args.end && pace.spend(together * bytes); first += together) {
+    const std::int64_t last = std::min(first + together, args.end);
+    copy_bytes(out + first * bytes, bytes_of(args, 0) + first * bytes, (last - first) * bytes);
+    const std::int64_t last_row = std::min(last * slots.slab_rows, slots.rows);
+    if (!walk.walk(args, out, bytes_of(args, 2), first * slots.slab_rows, last_row, pace)) return false;
   }
   return true;
 }

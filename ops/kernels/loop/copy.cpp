@@ -21,8 +21,8 @@ constexpr int64_t block_bytes = 16384;
 constexpr int64_t least_block_bytes = 256;
 
 /// A longer copy asks between its pieces whether the run goes on.
-constexpr int64_t elements_per_poll = 1 << 22;
-constexpr int64_t bytes_per_poll = 1 << 24;
+constexpr int64_t elements_per_poll = 1 << 20;
+constexpr int64_t bytes_per_poll = 1 << 23;
 
 /// Calls `visit(to offset, from offset)` at every index of the axes.
 template <typename Visit>
