@@ -12,11 +12,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
 
+import onnx
 import shapevm
+from onnx import helper, numpy_helper
 
 rng = np.random.default_rng(0)
 

@@ -7,6 +7,23 @@
 
 namespace shapevm::onnx {
 
+namespace {
+
+/// `shape` with its length and its fixed sizes spelled out, so that the compiler knows them.
+Value as_declared(Value shape, const Declaration& declaration) {
+  if (shape.constant() || !declaration.shape || declaration.shape->empty()) return shape;
+  Value known;
+  for (std::int64_t axis = 0; axis < std::ssize(*declaration.shape); ++axis) {
+    const std::int64_t fixed = (*declaration.shape)[axis].size;
+    const Value size = fixed >= 0 ? shape.code->add_constant(Tensor::copy_of(DType::int64, {1}, &fixed))
+                                  : reshape(take(shape, axis), Integers{1});
+    known = known ? concat({known, size}) : size;
+  }
+  return known;
+}
+
+}  // namespace
+
 Loop::Loop(Body& code, Value trips, Value condition, const Values& initial_state)
     : code_(code), trips_(trips), start_(code.position()), body_(code.new_label("loop")), end_(body_ + "_end") {
   index_ = code.copy(code.scalar(0, DType::int64));
@@ -98,12 +115,8 @@ Values Loop::stack(const Values& lists, std::span<const Declaration> declaration
   if (!are_fixed) shapes = shapes_without_trips(shapes);
   Values stacked;
   for (std::size_t i = 0; i < lists.size(); ++i) {
-    // The reshape tells the compiler the rank.
-    const auto& declared = declarations[i].shape;
-    const Value shape =
-        declared && !declared->empty() ? reshape(shapes[i], Integers{std::ssize(*declared)}) : shapes[i];
     const Value none = code_.add_constant(Tensor::zeros(lists[i].held().dtype(), {0}));
-    const Value if_empty = reshape(none, concat({Integers{0}, shape}));
+    const Value if_empty = reshape(none, concat({Integers{0}, as_declared(shapes[i], declarations[i])}));
     stacked.push_back(emit("sequence_stack", {lists[i], Value{&code_, if_empty.id, lists[i].stands_for}}));
   }
   return stacked;

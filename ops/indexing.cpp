@@ -86,11 +86,11 @@ Values define_gather_elements(Builder& builder, const Call& call) {
 }
 
 /// The number of coordinates in each index of gather_nd or scatter_nd.
-int coordinate_count(Builder& builder, Value x, Value indices, int batch_axes) {
+int coordinate_count(Builder& builder, Value x, Value indices, int batch_axes, int least) {
   const Dim depth = indices->shape.back();
   const int most = rank_of(x) - batch_axes;
-  builder.require(both(less_equal(1, depth), less_equal(depth, most)),
-                  "the last axis of the indices is {}, but must be between 1 and {}", {depth, most},
+  builder.require(both(less_equal(least, depth), less_equal(depth, most)),
+                  "the last axis of the indices is {}, but must be between {} and {}", {depth, least, most},
                   rank_of(indices) - 1);
   return static_cast<int>(builder.fixed(depth));
 }
@@ -112,7 +112,7 @@ Values define_gather_nd(Builder& builder, const Call& call) {
     builder.require(equal(x->shape[i], indices->shape[i]), "batch axis {} is {} in the data, but {} in the indices",
                     {i, x->shape[i], indices->shape[i]}, i);
   }
-  const SliceIndexing indexing{batch_axes, coordinate_count(builder, x, indices, batch_axes), true};
+  const SliceIndexing indexing{batch_axes, coordinate_count(builder, x, indices, batch_axes, 1), true};
   const auto plan = [indexing](const KernelRequest& request) { return plan_gather_slices(request, indexing); };
   return {run_kernel(builder, {builder.dense(x), builder.dense(indices)},
                      {x->dtype, slices_shape(x, indices, batch_axes + indexing.depth)}, plan, true)};
@@ -168,7 +168,7 @@ Values define_scatter_elements(Builder& builder, const Call& call) {
 Values define_scatter_nd(Builder& builder, const Call& call) {
   builder.require(rank_of(call.args[1]) > 0 ? 1 : 0, "the indices must have at least one axis");
   const Value indices = builder.dense(kernel_indices(builder, call.args[1]));
-  const int depth = coordinate_count(builder, call.args[0], indices, 0);
+  const int depth = coordinate_count(builder, call.args[0], indices, 0, 0);
   require_updates(builder, call.args[2], slices_shape(call.args[0], indices, depth));
   return {scatter(builder, call, [&](Value data, Value updates, std::optional<Primitive> primitive) {
     const auto plan = [=](const KernelRequest& request) { return plan_scatter_slices(request, depth, primitive); };

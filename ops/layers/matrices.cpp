@@ -9,7 +9,8 @@ namespace {
 Values define_grouped_matmul(Builder& builder, const Call& call) {
   const Value x = call.args[0], groups = call.args[2];
   const DType dtype = computing_dtype(x->dtype);
-  Value weights = as_dtype(builder, call.args[1], dtype);
+  const bool reads_halves = dtype == DType::float32 && call.args[1]->dtype == DType::float16;
+  Value weights = reads_halves ? call.args[1] : as_dtype(builder, call.args[1], dtype);
   builder.require(rank_of(x) == 2 && rank_of(weights) == 3 && rank_of(groups) == 2 ? 1 : 0,
                   "the rows, weights and groups must have ranks 2, 3 and 2, not {}, {} and {}",
                   {rank_of(x), rank_of(weights), rank_of(groups)});
@@ -39,7 +40,7 @@ Values define_det(Builder& builder, const Call& call) {
 
 void add_matrix_operators(std::vector<Operator>& table) {
   table.push_back({"grouped_matmul",
-                   {{"x", floats}, {"weights", floats}, index_operand("groups")},
+                   {{"x", floats}, {"weights", floats, OperandSpec::independent}, index_operand("groups")},
                    {flag_attribute("transpose_b")},
                    define_grouped_matmul});
   table.push_back({"det", {{"x", floats}}, {}, define_det});

@@ -126,7 +126,7 @@ def test_linear_attention(rule: str, queries: int, keys: int, values: int, steps
     like_reference("LinearAttention", 29, *inputs, state, decay, beta, outputs=3 if queries < 4 else 2, **attrs)
 
 
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 7, 530), (150, 9, 5), (0, 3, 2), (3, 0, 2)])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 7, 1050), (150, 9, 5), (0, 3, 2), (3, 0, 2)])
 @pytest.mark.parametrize("transposed", [0, 1])
 def test_grouped_matmul(rows: int, depth: int, columns: int, transposed: int) -> None:
     x, weights, bias, groups = (
@@ -138,6 +138,36 @@ def test_grouped_matmul(rows: int, depth: int, columns: int, transposed: int) ->
     inputs = [x, weights.swapaxes(1, 2).copy() if transposed else weights, groups, bias]
     expected = np.einsum("mk,mskn->msn", x, weights[groups]) + bias[groups]
     check_model(*one_node("GroupedMatMul", 29, inputs, 1, transB=transposed), [expected])
+
+
+def test_grouped_matmul_reads_float16_weights() -> None:
+    x, weights, groups = floats(3, 9, dtype=np.float16), floats(2, 9, 19, dtype=np.float16), ints([[1], [0], [1]])
+    expected = np.einsum("mk,mskn->msn", x.astype(np.float32), weights[groups]).astype(np.float16)
+    check_model(*one_node("GroupedMatMul", 29, [x, weights, groups], 1), [expected])
+    check_model(*one_node("GroupedMatMul", 29, [x, weights.swapaxes(1, 2).copy(), groups], 1, transB=1), [expected])
+
+
+def test_onnx_runtimes_forms_of_adopted_operators() -> None:
+    def check(kind: str, *inputs: Any, outputs: int = 1, **attrs: Any) -> None:
+        model, feed = one_node(kind, 21, inputs, outputs, domain="com.microsoft", **attrs)
+        model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+        check_model(model, feed)
+
+    gates = -np.abs(floats(1, 3, 4)), floats(1, 3, 4)
+    check(
+        "LinearAttention",
+        floats(1, 3, 10),
+        floats(1, 3, 10) / 3,
+        floats(1, 3, 24),
+        floats(1, 4, 5, 6),
+        *gates,
+        outputs=2,
+        q_num_heads=2,
+        kv_num_heads=4,
+    )
+    check("CausalConvWithState", floats(1, 3, 5), floats(3, 1, 4), floats(3), floats(1, 3, 3), outputs=2, ndim=1)
+    check("GridSample", floats(1, 2, 4, 4), floats(1, 3, 3, 2), mode="bilinear")
+    check("Trilu", floats(3, 4), upper=0)
 
 
 def test_a_group_out_of_range_is_an_error() -> None:

@@ -364,8 +364,8 @@ def test_the_manual_lists_exactly_the_operators_that_import() -> None:
         shapevm.load(parse(f"g (float x) => (float y0) {{ {nodes} }}"))
     assert listed == every - set(re.findall(r"(\w+) \(1 node\)", str(refusal.value)))
 
-    tests = "".join(path.read_text() for path in (ROOT / "tests/onnx").glob("test_*.py"))
-    assert listed <= set(re.findall(r"\w+", tests))
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    assert listed <= {case.kind for case in CASES} | set(re.findall(r"\w+", tests))
 
 
 def test_the_old_softmax_over_the_last_axis_fuses_like_the_new() -> None:

@@ -130,6 +130,25 @@ def test_gemm_of_opset_29_takes_any_rank() -> None:
     gives(X @ b + c, "Gemm", 29, X, b, c)
     gives(X[0, 0] @ b, "Gemm", 29, X[0, 0], b, transA=1)
     gives(X @ b, "Gemm", 29, X.swapaxes(1, 2).copy(), b, transA=1)
+    with pytest.raises(shapevm.Error, match="before opset 29"):
+        gives(X @ b, "Gemm", 28, X, b)
+
+
+def test_an_index_of_no_coordinates_scatters_everywhere() -> None:
+    gives(X.sum(0) + X[0], "ScatterND", 29, X[0], np.zeros((2, 0), np.int32), X, reduction="add")
+
+
+def test_the_experiments_of_old_opsets() -> None:
+    x = floats(1, 2, 4, 5)
+    for kind in "Affine", "ParametricSoftplus", "ScaledTanh":
+        check_model(*one_node(kind, 8, [x], 1, alpha=2.0, beta=0.5))
+    check_model(*one_node("Scale", 8, [x], 1, scale=2.0))
+    check_model(*one_node("ImageScaler", 8, [x], 1, scale=2.0, bias=[1.0, -3.0]))
+    check_model(*one_node("Crop", 8, [x], 1, border=[1, 0, 2, 1]))
+    check_model(*one_node("Crop", 8, [x], 1, border=[1, 2, 0, 0], scale=[2, 3]))
+    check_model(*one_node("DynamicSlice", 8, [x, ints([1]), ints([-1]), ints([3])], 1))
+    for across in 0, 1:
+        check_model(*one_node("MeanVarianceNormalization", 8, [floats(2, 2, 4, 5)], 1, across_channels=across))
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint64])

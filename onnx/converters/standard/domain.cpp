@@ -9,6 +9,7 @@ std::span<const Converter> code_converters();
 std::span<const Converter> control_converters();
 std::span<const Converter> decoder_converters();
 std::span<const Converter> elementwise_converters();
+std::span<const Converter> experimental_converters();
 std::span<const Converter> image_converters();
 std::span<const Converter> indexing_converters();
 std::span<const Converter> layer_converters();
@@ -27,6 +28,7 @@ constexpr Signature signatures[] = {
     {"Acosh", 9, 1},
     {"Add", 6, 2, "axis:i broadcast:i"},
     {"Add", 7, 2},
+    {"Affine", 1, 1, "alpha:f beta:f"},
     {"AffineGrid", 20, 2, "align_corners:i"},
     {"And", 1, 2, "axis:i broadcast:i"},
     {"And", 7, 2},
@@ -89,6 +91,7 @@ constexpr Signature signatures[] = {
      "auto_pad:s dilations:I group:i kernel_shape:I output_padding:I output_shape:I pads:I strides:I"},
     {"Cos", 7, 1},
     {"Cosh", 9, 1},
+    {"Crop", 1, 1, "border:I scale:I"},
     {"CumProd", 26, 2, "exclusive:i reverse:i"},
     {"CumSum", 11, 2, "exclusive:i reverse:i"},
     {"DFT", 17, 2, "axis:i inverse:i onesided:i"},
@@ -108,6 +111,7 @@ constexpr Signature signatures[] = {
     {"Dropout", 7, 1, "ratio:f"},
     {"Dropout", 12, 3, "seed:i"},
     {"DynamicQuantizeLinear", 11, 1},
+    {"DynamicSlice", 1, 4},
     {"Einsum", 12, Signature::any_count, "equation:s"},
     {"Elu", 6, 1, "alpha:f"},
     {"Equal", 1, 2, "axis:i broadcast:i"},
@@ -153,6 +157,7 @@ constexpr Signature signatures[] = {
     {"Hardmax", 1, 1, "axis:i"},
     {"Identity", 1, 1},
     {"If", 1, 1, "else_branch:g then_branch:g"},
+    {"ImageScaler", 1, 1, "bias:F scale:f"},
     {"InstanceNormalization", 6, 3, "epsilon:f"},
     {"IsInf", 10, 1, "detect_negative:i detect_positive:i"},
     {"IsNaN", 9, 1},
@@ -214,6 +219,7 @@ constexpr Signature signatures[] = {
     {"Pad", 2, 1, "mode:s pads:I value:f"},
     {"Pad", 11, 3, "mode:s"},
     {"Pad", 18, 4, "mode:s"},
+    {"ParametricSoftplus", 1, 1, "alpha:f beta:f"},
     {"Pow", 1, 2, "axis:i broadcast:i"},
     {"Pow", 7, 2},
     {"QLinearConv", 10, 9, "auto_pad:s dilations:I group:i kernel_shape:I pads:I strides:I"},
@@ -272,6 +278,8 @@ constexpr Signature signatures[] = {
     {"RotaryEmbedding", 23, 4, "interleaved:i num_heads:i rotary_embedding_dim:i"},
     {"Round", 11, 1},
     {"STFT", 17, 4, "onesided:i"},
+    {"Scale", 1, 1, "scale:f"},
+    {"ScaledTanh", 1, 1, "alpha:f beta:f"},
     {"Scan", 8, Signature::any_count, "body:g directions:I num_scan_inputs:i"},
     {"Scan", 9, Signature::any_count,
      "body:g num_scan_inputs:i scan_input_axes:I scan_input_directions:I scan_output_axes:I scan_output_directions:I"},
@@ -355,6 +363,7 @@ Domain standard_domain() {
   domain.families.push_back(control_converters());
   domain.families.push_back(decoder_converters());
   domain.families.push_back(elementwise_converters());
+  domain.families.push_back(experimental_converters());
   domain.families.push_back(image_converters());
   domain.families.push_back(indexing_converters());
   domain.families.push_back(layer_converters());

@@ -7,6 +7,8 @@ namespace {
 Results gemm(const Use& use) {
   const Value a = use.input(0);
   const double alpha = use.real("alpha", 1), beta = use.real("beta", 1);
+  require(equal(rank_of(use.input(1)), 2), "Gemm needs a matrix as its second input");
+  if (use.opset < 29) require(equal(rank_of(a), 2), "before opset 29, Gemm needs a matrix as its first input");
   const bool scales_integers = !is_float(a.dtype()) && (alpha != 1 || beta != 1);
   const auto scaled = [&](Value x, double factor) {
     x = scales_integers ? cast(x, DType::float64) : widen(x);

@@ -21,7 +21,7 @@ struct GroupedSlots {
 /// is read once and an unchosen one never.
 class GroupedMatmul final : public Kernel {
  public:
-  static constexpr std::int64_t column_block = 512;
+  static constexpr std::int64_t column_block = 1024;
   static constexpr std::int64_t row_block = 96;
 
   explicit GroupedMatmul(Gemm gemm) : gemm_(std::move(gemm)) {}
@@ -61,10 +61,12 @@ class GroupedMatmul final : public Kernel {
     for (std::int64_t i = 0; i < count; ++i) {
       copy_bytes(rows + i * in_bytes, bytes_of(args, 0) + chosen[i] / slots.choices_per_row * in_bytes, in_bytes);
     }
-    const Matrix weights{bytes_of(args, 1) + group * slots.group_stride * size, slots.depth_stride * size,
-                         slots.column_stride * size};
-    gemm_.multiply({{rows, in_bytes, size}, weights.from(0, column), results, out_bytes, count, columns, slots.depth},
-                   results + row_block * column_block * size);
+    const std::int64_t width = gemm_.right_element();
+    const Matrix weights{bytes_of(args, 1) + group * slots.group_stride * width, slots.depth_stride * width,
+                         slots.column_stride * width};
+    Product product{{rows, in_bytes, size}, weights.from(0, column), results, out_bytes, count, columns, slots.depth};
+    product.whole_columns = slots.columns;
+    gemm_.multiply(product, results + row_block * column_block * size);
     for (std::int64_t i = 0; i < count; ++i) {
       copy_bytes(bytes_of(args, 3) + (chosen[i] * slots.columns + column) * size, results + i * out_bytes, out_bytes);
     }
