@@ -6,8 +6,6 @@ from pathlib import Path
 
 from runtimes import TITLES
 
-BASELINE = "onnxruntime"
-
 
 @dataclass
 class Result:
@@ -19,9 +17,10 @@ class Result:
     limit: tuple[float, str] | None = None
     is_memory: bool = False
 
-    def ratio(self, runtime: str) -> float | None:
-        both = runtime in self.values and BASELINE in self.values
-        return self.values[BASELINE] / self.values[runtime] if both else None
+    def ratio(self) -> float | None:
+        """The best figure of the peers that are right, over ShapeVM's."""
+        peers = [value for runtime, value in self.values.items() if runtime != "shapevm"]
+        return min(peers) / self.values["shapevm"] if peers and "shapevm" in self.values else None
 
     def text(self, value: float) -> str:
         if self.is_memory:
@@ -41,7 +40,7 @@ def table_line(result: Result, runtimes: Sequence[str]) -> str:
         value = result.values.get(runtime)
         text = result.failures.get(runtime, "") if value is None else result.text(value)
         cells.append(f"**{text}**" if value is not None and value == min(result.values.values()) else text)
-    ratio = result.ratio("shapevm")
+    ratio = result.ratio()
     cells.append("" if ratio is None else f"{ratio:.2f}")
     if result.limit is None or "shapevm" not in result.values:
         cells += ["", ""]
@@ -60,26 +59,24 @@ def replace_table(page: Path, text: str) -> None:
     page.write_text(f"{before}{start}\n{text}\n\n{end}{rest.partition(end)[2]}")
 
 
-def write_chart(path: Path, results: Sequence[Result], runtimes: Sequence[str]) -> None:
+def write_chart(path: Path, results: Sequence[Result]) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
-    from matplotlib.markers import MarkerStyle
 
     timed = [result for result in results if not result.is_memory]
-    figure = Figure(figsize=(8, 1.2 + 0.22 * len(timed)), layout="constrained")
+    names = list(dict.fromkeys(result.name for result in timed))
+    figure = Figure(figsize=(8, 1.2 + 0.22 * len(names)), layout="constrained")
     axes = figure.subplots()
-    for runtime, marker in zip((runtime for runtime in runtimes if runtime != BASELINE), "oDs^"):
-        points = [(ratio, i) for i, result in enumerate(timed) if (ratio := result.ratio(runtime))]
-        if points:
-            ratios, places = zip(*points)
-            size, layer = (40, 4) if runtime == "shapevm" else (14, 3)
-            axes.scatter(ratios, places, size, marker=MarkerStyle(marker), label=TITLES[runtime], zorder=layer)
-    axes.axvline(1, color="black", linewidth=1, label=TITLES[BASELINE])
-    labels = [result.name + (f", {result.threads} threads" if result.threads > 1 else "") for result in timed]
-    axes.set_yticks(range(len(timed)), labels)
-    axes.set(xscale="log", xlabel="speed relative to ONNX Runtime (right is faster)", ylim=(len(timed), -1))
+    for threads in sorted({result.threads for result in timed}):
+        shown = [result for result in timed if result.threads == threads]
+        ratios, places = [result.ratio() or float("nan") for result in shown], [names.index(r.name) for r in shown]
+        axes.scatter(ratios, places, 40 / threads, label=f"{threads} thread{'s' * (threads > 1)}", zorder=3)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_yticks(range(len(names)), names)
+    axes.set_xscale("log", base=2)
+    axes.set(xlabel="ShapeVM's speed relative to the fastest peer (right is faster)", ylim=(len(names), -1))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(color="0.9")
-    figure.legend(loc="outside upper center", ncols=len(runtimes), frameon=False)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "shapevm"}):
         figure.savefig(path, metadata={"Date": None})

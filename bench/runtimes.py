@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 # The packages read these when they are imported.
-os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 Feed = dict[str, Any]
 
@@ -17,6 +18,27 @@ class Runner:
     """The call that is timed."""
     as_list: Callable[[Any], list[Any]] = list
     """Turns its result into arrays, in the order of the model's outputs."""
+    decoder: Callable[[Feed, Feed], "Runner"] | None = None
+    """Takes a prompt and a first token. In what it gives, that token follows the prompt and others the last call."""
+
+
+def carried(prompt: Feed) -> dict[str, str]:
+    """The output that feeds each input of a decoder's cache."""
+    return {name: name.replace("past_key_values", "present") for name in prompt if name.startswith("past_key_values")}
+
+
+def feeding_back(run: Callable[[Feed], list[Any]], names: list[str], prompt: Feed, first: Feed) -> Runner:
+    """A decoder whose caller holds the cache. `names` are the outputs of `run`."""
+    places = {name: names.index(output) for name, output in carried(prompt).items()}
+    start = last = run(prompt)
+
+    def step(feed: Feed) -> list[Any]:
+        nonlocal last
+        before = start if feed is first else last
+        last = run(feed | {name: before[place] for name, place in places.items()})
+        return last
+
+    return Runner(step)
 
 
 # Each imports its own package, so that a process which measures memory holds only one of them.
@@ -25,7 +47,23 @@ class Runner:
 def load_shapevm(path: str, threads: int, isa: str) -> Runner:
     import shapevm
 
-    return Runner(shapevm.load(path, threads=threads, isa=isa).run, lambda outputs: list(outputs.values()))
+    program = shapevm.load(path, threads=threads, isa=isa)
+
+    def as_list(outputs: dict[str, Any]) -> list[Any]:
+        return list(outputs.values())
+
+    def decoder(prompt: Feed, first: Feed) -> Runner:
+        stream = program.stream(carry=carried(prompt))
+        stream.run(prompt)
+
+        def step(feed: Feed) -> Any:
+            if feed is first:
+                stream.truncate(prompt["input_ids"].shape[1])
+            return stream.run(feed)
+
+        return Runner(step, as_list)
+
+    return Runner(program.run, as_list, decoder)
 
 
 def load_onnxruntime(path: str, threads: int, _isa: str) -> Runner:
@@ -38,7 +76,8 @@ def load_onnxruntime(path: str, threads: int, _isa: str) -> Runner:
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    return Runner(lambda feed: session.run(names, feed))
+    run = partial(session.run, names)
+    return Runner(run, decoder=partial(feeding_back, run, names))
 
 
 def load_openvino(path: str, threads: int, _isa: str) -> Runner:
@@ -50,30 +89,20 @@ def load_openvino(path: str, threads: int, _isa: str) -> Runner:
         "INFERENCE_PRECISION_HINT": "f32",
         "ENABLE_CPU_PINNING": False,  # It would pin the thread that the other runtimes share.
     }
-    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    compiled = openvino.Core().compile_model(path, "CPU", settings)
+    request = compiled.create_infer_request()
+
+    def decoder(prompt: Feed, first: Feed) -> Runner:
+        names = [output.any_name for output in compiled.outputs]
+        # The next call would overwrite shared outputs while it reads them.
+        return feeding_back(lambda feed: list(request.infer(feed, share_inputs=True).to_tuple()), names, prompt, first)
+
     return Runner(
         lambda feed: request.infer(feed, share_inputs=True, share_outputs=True),
         lambda outputs: list(outputs.to_tuple()),
+        decoder,
     )
 
 
-def load_tvm(path: str, threads: int, _isa: str) -> Runner:
-    """The Relax VM with the default pipeline and no tuning."""
-    os.environ["TVM_NUM_THREADS"] = str(threads)
-    import onnx
-    import tvm
-    from tvm.relax.frontend.onnx import from_onnx
-
-    model = onnx.load(path)
-    constants = {tensor.name for tensor in model.graph.initializer}
-    names = [value.name for value in model.graph.input if value.name not in constants]
-    target = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()})
-    main = tvm.relax.VirtualMachine(tvm.compile(from_onnx(model), target), tvm.cpu())["main"]
-    return Runner(
-        lambda feed: main(*[tvm.runtime.tensor(feed[name]) for name in names]),
-        lambda outputs: [x.numpy() for x in ([outputs] if len(model.graph.output) == 1 else outputs)],
-    )
-
-
-LOADERS = {"shapevm": load_shapevm, "onnxruntime": load_onnxruntime, "openvino": load_openvino, "tvm": load_tvm}
-TITLES = {"shapevm": "ShapeVM", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "tvm": "TVM", "numpy": "NumPy"}
+LOADERS = {"shapevm": load_shapevm, "onnxruntime": load_onnxruntime, "openvino": load_openvino}
+TITLES = {"shapevm": "ShapeVM", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "numpy": "NumPy"}
