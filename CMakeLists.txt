@@ -20,6 +20,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+# So that `perf record -g` finds the callers of generated code. Innermost loops keep the register.
+add_compile_options(-fno-omit-frame-pointer -momit-leaf-frame-pointer)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)

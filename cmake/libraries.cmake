@@ -13,18 +13,27 @@ if(NOT SHAPEVM_FETCH_HOOK)
   set_source_files_properties(vm/machine.cpp PROPERTIES COMPILE_DEFINITIONS SHAPEVM_NO_FETCH_HOOK)
 endif()
 
-# Debian's libasmjit.a reaches `stderr` in a way that a shared object cannot. With that one symbol renamed it links
-# anywhere, and as a member of our archive it is no dependency of a host.
-set(asmjit_object ${PROJECT_BINARY_DIR}/asmjit.o)
-add_custom_command(
-  OUTPUT ${asmjit_object}
-  COMMAND ${CMAKE_LINKER} -r --whole-archive ${ASMJIT_LIBRARY} -o ${asmjit_object}
-  COMMAND ${CMAKE_OBJCOPY} --strip-debug --redefine-sym stderr=shapevm_asmjit_stderr ${asmjit_object}
-  DEPENDS ${ASMJIT_LIBRARY}
-  VERBATIM)
+add_library(shapevm_static STATIC ${sources})
+add_library(shapevm_shared SHARED $<TARGET_OBJECTS:shapevm_static>)
 
-add_library(shapevm_static STATIC ${sources} cmake/asmjit_stderr.cpp ${asmjit_object})
-target_compile_definitions(shapevm_static PRIVATE ASMJIT_STATIC)
+if(ASMJIT_LIBRARY MATCHES "\\.a$")
+  # Debian's libasmjit.a reaches `stderr` in a way that a shared object cannot. With that one symbol renamed it links
+  # anywhere, and as a member of our archive it is no dependency of a host.
+  set(asmjit_object ${PROJECT_BINARY_DIR}/asmjit.o)
+  add_custom_command(
+    OUTPUT ${asmjit_object}
+    COMMAND ${CMAKE_LINKER} -r --whole-archive ${ASMJIT_LIBRARY} -o ${asmjit_object}
+    COMMAND ${CMAKE_OBJCOPY} --strip-debug --redefine-sym stderr=shapevm_asmjit_stderr ${asmjit_object}
+    DEPENDS ${ASMJIT_LIBRARY}
+    VERBATIM)
+  target_sources(shapevm_static PRIVATE cmake/asmjit_stderr.cpp ${asmjit_object})
+  target_sources(shapevm_shared PRIVATE ${asmjit_object})
+else()
+  target_link_libraries(shapevm_static PRIVATE ${ASMJIT_LIBRARY})
+  target_link_libraries(shapevm_shared PRIVATE ${ASMJIT_LIBRARY})
+  set(shared_dependencies ${ASMJIT_LIBRARY})
+endif()
+
 # Parsing these is a quarter of the build's time.
 target_precompile_headers(shapevm_static PRIVATE
   <algorithm> <atomic> <cmath> <cstring> <deque> <functional> <map> <memory> <optional> <span> <string> <unordered_map>
@@ -33,9 +42,10 @@ target_include_directories(shapevm_static SYSTEM PRIVATE ${ASMJIT_INCLUDE_DIR} $
 # The project's own programs and tests see the internal headers too.
 target_include_directories(shapevm_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_link_libraries(shapevm_static PUBLIC Threads::Threads)
+# A project that has only C links with the C compiler.
+target_link_libraries(shapevm_static INTERFACE $<$<LINK_LANGUAGE:C>:stdc++> $<$<LINK_LANGUAGE:C>:m>)
 set_target_properties(shapevm_static PROPERTIES OUTPUT_NAME shapevm EXPORT_NAME static)
 
-add_library(shapevm_shared SHARED $<TARGET_OBJECTS:shapevm_static> ${asmjit_object})
 add_dependencies(shapevm_shared shapevm_static)
 target_link_libraries(shapevm_shared PRIVATE Threads::Threads)
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)

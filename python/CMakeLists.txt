@@ -1,4 +1,4 @@
-find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT} NumPy)
 shapevm_require(Python_Development.Module_FOUND "the headers of Python 3.10 or later" python3-dev)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
@@ -8,7 +8,8 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB_RECURSE native_sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(shapevm_python NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP PROTECT_STACK ${native_sources})
+# nanobind has the stable ABI from Python 3.12 on, and ignores the request before that.
+nanobind_add_module(shapevm_python STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP PROTECT_STACK ${native_sources})
 set_source_files_properties(native/debugger.cpp native/module.cpp native/records.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 target_link_libraries(shapevm_python PRIVATE shapevm_static Python::NumPy)

@@ -9,7 +9,7 @@ else()
 endif()
 
 add_custom_target(unit_tests)
-foreach(folder core shape bytecode jit ops onnx vm compiler api)
+foreach(folder core shape bytecode jit ops onnx vm compiler api threads)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(test_sources)
     add_executable(test_${folder} ${test_sources})

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
@@ -21,3 +22,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("isa", shapevm.available_isas())
     if "optimize" in metafunc.fixturenames:
         metafunc.parametrize("optimize", [False, True], ids=["O0", "optimized"])
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--one-case-each", action="store_true", help="run one case of each parametrized test")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """The case is the same in every run, but is not always the first, which tends to be the portable, plain one."""
+    if config.getoption("--one-case-each"):
+        by_hash = sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode()))
+        chosen = set({item.nodeid.partition("[")[0]: item for item in by_hash}.values())
+        items[:] = [item for item in items if item in chosen]

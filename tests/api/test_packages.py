@@ -60,6 +60,30 @@ def test_a_cpp_host_builds_through_find_package(prefix: Path, tmp_path: Path) ->
         assert printed.endswith(EXPECTED)
 
 
+def test_a_project_that_has_only_c_links_both_libraries(prefix: Path, tmp_path: Path) -> None:
+    (tmp_path / "CMakeLists.txt").write_text(
+        f"""cmake_minimum_required(VERSION 3.21)
+        project(host C)
+        find_package(shapevm 1.0 REQUIRED)
+        foreach(library shapevm static)
+          add_executable(with_${{library}} "{ROOT}/examples/host_c/main.c")
+          target_link_libraries(with_${{library}} PRIVATE shapevm::${{library}})
+        endforeach()"""
+    )
+    run("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path / "build")
+    for host in ("with_shapevm", "with_static"):
+        assert run(tmp_path / "build" / host, ATTENTION) == EXPECTED
+
+
+def test_an_asmjit_that_will_not_do_is_refused_before_anything_is_built(tmp_path: Path) -> None:
+    (tmp_path / "asmjit").mkdir()
+    (tmp_path / "asmjit" / "x86.h").write_text("#define ASMJIT_LIBRARY_VERSION 0x011400\n")
+    words = ["cmake", "-S", str(ROOT), "-B", str(tmp_path / "build"), f"-DASMJIT_INCLUDE_DIR={tmp_path}"]
+    refused = subprocess.run(words, capture_output=True, text=True)
+    assert refused.returncode != 0 and "needs asmjit 1.9 to 1.16" in refused.stderr
+
+
 def test_the_shared_library_is_small_and_exports_only_the_public_interface(prefix: Path) -> None:
     library = library_in(prefix)
     assert library.stat().st_size <= 5_000_000
