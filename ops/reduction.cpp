@@ -23,10 +23,9 @@ Value reduce_neighbours(Builder& builder, Primitive primitive, Value x, int firs
   }
 
   const DType dtype = kernel_dtype(x->dtype);
-  const DType original = x->dtype;
-  return run_kernel(
-      builder, {builder.dense(as_dtype(builder, x, dtype))}, {dtype, reduced},
-      [=](const KernelRequest& request) { return plan_column_reduction(request, primitive, first, last, original); });
+  return builder.kernel({.inputs = {builder.dense(as_dtype(builder, x, dtype))},
+                         .outputs = {{dtype, reduced}},
+                         .descriptor = std::make_shared<ColumnReduction>(primitive, first, last, x->dtype)})[0];
 }
 
 std::vector<int> reduced_axes(Builder& builder, const Call& call) {

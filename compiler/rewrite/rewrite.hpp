@@ -40,5 +40,7 @@ ops::Value read_factor_in_place(Rewriting& context, const Node& node);
 ops::Value convolve_bytes(Rewriting& context, const Node& node);
 /// Lets a max pool of a dequantized tensor compare its bytes.
 ops::Value pool_bytes(Rewriting& context, const Node& node);
+/// Lets a sum down columns take in the subtraction and the square before it.
+ops::Value sum_squared_deviations(Rewriting& context, const Node& node);
 
 }  // namespace shapevm::compiler

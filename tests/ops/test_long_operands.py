@@ -5,7 +5,7 @@ import pytest
 from operator_checks import DTYPES, FLOATS, expect, sample
 
 import shapevm
-from support import assert_same, declare, op, program
+from support import assert_same, check, declare, op, program
 
 rng = np.random.default_rng(0)
 
@@ -112,3 +112,27 @@ def test_running_sums_and_reductions_of_narrow_columns(shape):
         assert_same(
             run("cumsum", x, 1, exclusive=exclusive, reverse=True), x[:, ::-1].cumsum(1)[:, ::-1] - x * exclusive
         )
+
+
+@pytest.mark.parametrize("columns", [2, 130])
+def test_a_long_sum_down_columns_stays_accurate(columns):
+    x = np.full((2**23 // columns, columns), 0.1, np.float32)
+    assert_same(run("reduce_sum", x, 0), x.sum(0, np.float64).astype(np.float32), 4e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(2, 700, 130), (3, 1001, 5), (2, 3, 2), (1, 20, 1100), (2, 0, 3)])
+@pytest.mark.parametrize("centre", ["mean", "other", "none"])
+def test_squared_deviations_down_columns(dtype, shape, centre):
+    x, other = (rng.standard_normal(shape).astype(dtype) + 3 for _ in range(2))
+    code = [
+        op("reduce_mean", ["x", [1]], "mean", keepdims=True),
+        op("move", ["x"], "d") if centre == "none" else op("sub", ["x", centre], "d"),
+        op("mul", ["d", "d"], "squares"),
+        op("reduce_sum", ["squares", [1]]),
+    ]
+    centres = {"mean": x.sum(1, np.float64, keepdims=True) / max(shape[1], 1), "other": other, "none": 0}
+    want = np.square(x - centres[centre]).sum(1, np.float64).astype(dtype)
+    check(code, {"x": x, "other": other}, {"y": want}, 1e-5 if dtype == "float32" else 1e-13)
+    loaded = shapevm.load(program([declare(name, dtype, "abc") for name in ("x", "other")], code))
+    assert "column sum of squared deviations" in loaded.dump("lowered")

@@ -67,54 +67,116 @@ void reduce_small_blocks(const KernelArgs& args) {
   }
 }
 
-struct ColumnReduction {
+/// Rows of `count` elements that lie `stride` bytes apart.
+struct Rows {
+  const std::byte* first;
+  std::int64_t rows;
+  std::int64_t count;
+  std::int64_t stride;
+  const std::byte* centre;  ///< If set, the terms are the squares of the distances from this row.
+};
+
+struct Reducer {
+  /// A float sum starts afresh after this many rows and joins a float64 total, or its error would grow with them.
+  static constexpr std::int64_t rows_per_total = 256;
+
+  struct Scratch {
+    double totals[strip_columns];
+    alignas(64) std::byte partial[joined_columns * 8];
+    alignas(64) std::byte centres[joined_columns * 8];
+  };
+
+  Reducer(Primitive primitive, DType dtype, DType original, Isa isa)
+      : reduce_small(pick_combination(pairwise_of(primitive), dtype,
+                                      []<Primitive chosen, typename T>() { return &reduce_small_blocks<chosen, T>; })),
+        combine_rows(row_combiner(pairwise_of(primitive), dtype, isa)),
+        size(element_bytes(dtype)),
+        identity(identity_bits(primitive, original)),
+        needs_totals(primitive == Primitive::row_sum && is_float(dtype)) {}
+
   void (*reduce_small)(const KernelArgs&);
   RowCombiner combine_rows;
-  std::int64_t size;  ///< Of an element.
+  RowCombiner add_deviations = nullptr;  ///< Set if the kernel has centres as a second input.
+  std::int64_t size;                     ///< Of an element.
   std::uint64_t identity;
+  bool needs_totals;
 
-  /// out = the reduction of `rows` rows of `count` elements, which lie `stride` bytes apart.
-  void reduce(std::byte* out, const std::byte* in, std::int64_t rows, std::int64_t count, std::int64_t stride,
-              Pace& pace) const {
-    copy_bytes(out, in, count * size);
-    for (std::int64_t row = 1; row < rows && pace.spend(count + 10); ++row) {
-      combine_rows(out, out, in + row * stride, count);
+  void join(std::byte* out, const std::byte* row, const std::byte* centre, std::int64_t count) const {
+    centre != nullptr ? add_deviations(out, row, centre, count) : combine_rows(out, out, row, count);
+  }
+
+  void fold(std::byte* out, const Rows& in, std::int64_t row, std::int64_t end, Pace& pace) const {
+    if (in.centre != nullptr) {
+      std::memset(out, 0, in.count * size);
+    } else {
+      copy_bytes(out, in.first + row++ * in.stride, in.count * size);
     }
+    for (; row < end && pace.spend(in.count + 10); ++row) join(out, in.first + row * in.stride, in.centre, in.count);
+  }
+
+  template <typename T>
+  void sum_with_totals(std::byte* out, const Rows& in, double* totals, Pace& pace) const {
+    std::fill_n(totals, in.count, -0.0);
+    for (std::int64_t row = 0; row < in.rows && pace.spend(in.count); row += rows_per_total) {
+      fold(out, in, row, std::min(row + rows_per_total, in.rows), pace);
+      for (std::int64_t i = 0; i < in.count; ++i) totals[i] += load_at<T>(out, i);
+    }
+    for (std::int64_t i = 0; i < in.count; ++i) store_at(out, i, static_cast<T>(totals[i]));
+  }
+
+  void reduce(std::byte* out, const Rows& in, Scratch& scratch, Pace& pace) const {
+    if (!needs_totals || in.rows <= rows_per_total) return fold(out, in, 0, in.rows, pace);
+    size == 4 ? sum_with_totals<float>(out, in, scratch.totals, pace)
+              : sum_with_totals<double>(out, in, scratch.totals, pace);
   }
 
   /// For adjacent rows too short to fill vectors: reduces several side by side, and then those.
-  void reduce_narrow(std::byte* out, const std::byte* in, std::int64_t rows, std::int64_t columns, std::byte* partial,
-                     Pace& pace) const {
-    const std::int64_t row_bytes = columns * size;
-    auto joined = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(std::min(joined_columns / columns, rows)));
-    const std::int64_t groups = rows / joined;
-    reduce(partial, in, groups, joined * columns, joined * row_bytes, pace);
-    combine_rows(partial, partial, in + groups * joined * row_bytes, (rows - groups * joined) * columns);
+  void reduce_narrow(std::byte* out, const Rows& in, Scratch& scratch, Pace& pace) const {
+    auto joined =
+        static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(std::min(joined_columns / in.count, in.rows)));
+    const Rows wide{in.first, in.rows / joined, joined * in.count, joined * in.stride,
+                    in.centre != nullptr ? scratch.centres : nullptr};
+    for (std::int64_t i = 0; in.centre != nullptr && i < joined; ++i)
+      copy_bytes(scratch.centres + i * in.stride, in.centre, in.stride);
+    std::byte* partial = scratch.partial;
+    reduce(partial, wide, scratch, pace);
+    join(partial, in.first + wide.rows * wide.stride, wide.centre, in.rows % joined * in.count);
     for (joined /= 2; joined > 0; joined /= 2) {
-      combine_rows(joined == 1 ? out : partial, partial, partial + joined * row_bytes, joined * columns);
+      combine_rows(joined == 1 ? out : partial, partial, partial + joined * in.stride, joined * in.count);
     }
   }
 
   bool operator()(const KernelArgs& args) const {
     const auto [rows, columns] = read_slots<StripSlots>(args);
-    if (columns < narrow_columns && rows > 0 && rows < least_joined_rows) {
+    const bool has_centres = add_deviations != nullptr;
+    if (columns < narrow_columns && rows > 0 && rows < least_joined_rows && !has_centres) {
       reduce_small(args);
       return true;
     }
+    auto& scratch = *reinterpret_cast<Scratch*>(args.scratch);
     Pace pace;
     for (std::int64_t unit = args.begin; unit < args.end && pace.spend(50); ++unit) {
       const Strip strip(unit, columns);
-      const std::byte* in = bytes_of(args, 0) + (strip.outer * rows * columns + strip.first) * size;
-      std::byte* out = bytes_of(args, 1) + (strip.outer * columns + strip.first) * size;
+      const std::int64_t place = (strip.outer * columns + strip.first) * size;
+      const Rows in{bytes_of(args, 0) + (strip.outer * rows * columns + strip.first) * size, rows, strip.count,
+                    columns * size, has_centres ? bytes_of(args, 1) + place : nullptr};
+      std::byte* out = bytes_of(args, has_centres ? 2 : 1) + place;
       if (rows == 0) {
         for (std::int64_t i = 0; i < strip.count; ++i) copy_bytes(out + i * size, &identity, size);
       } else if (rows >= least_joined_rows && columns <= joined_columns / 2) {
-        reduce_narrow(out, in, rows, columns, args.scratch, pace);
+        reduce_narrow(out, in, scratch, pace);
       } else {
-        reduce(out, in, rows, strip.count, columns * size, pace);
+        reduce(out, in, scratch, pace);
       }
     }
     return true;
+  }
+
+  KernelPlan plan(std::string description, const KernelRequest& request, int first, int last) const {
+    KernelPlan result = plan_strips(fixed_kernel(std::move(description), *this), {request.inputs[0].shape, first, last},
+                                    request.outputs[0].shape);
+    result.scratch_bytes = std::int64_t{sizeof(Scratch)};
+    return result;
   }
 };
 
@@ -202,17 +264,16 @@ struct RunningTotals {
 
 }  // namespace
 
-KernelPlan plan_column_reduction(const KernelRequest& request, Primitive primitive, int first, int last,
-                                 DType original) {
+KernelPlan ColumnReduction::plan(const KernelRequest& request) const {
+  const Reducer reducer(primitive, request.inputs[0].dtype, original, request.isa);
+  return reducer.plan(cat({"column ", name_of(pairwise_of(primitive))}), request, first, last);
+}
+
+KernelPlan plan_squared_deviations(const KernelRequest& request, int first, int last) {
   const DType dtype = request.inputs[0].dtype;
-  const auto small = []<Primitive chosen, typename T>() { return &reduce_small_blocks<chosen, T>; };
-  const ColumnReduction reduction{pick_combination(pairwise_of(primitive), dtype, small),
-                                  row_combiner(pairwise_of(primitive), dtype, request.isa), element_bytes(dtype),
-                                  identity_bits(primitive, original)};
-  KernelPlan plan = plan_strips(fixed_kernel(cat({"column ", name_of(pairwise_of(primitive))}), reduction),
-                                {request.inputs[0].shape, first, last}, request.outputs[0].shape);
-  plan.scratch_bytes = joined_columns * reduction.size;
-  return plan;
+  Reducer reducer(Primitive::row_sum, dtype, dtype, request.isa);
+  reducer.add_deviations = deviation_adder(dtype, request.isa);
+  return reducer.plan("column sum of squared deviations", request, first, last);
 }
 
 KernelPlan plan_running_totals(const KernelRequest& request, Primitive primitive, int axis, bool exclusive,

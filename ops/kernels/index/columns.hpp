@@ -8,8 +8,19 @@ namespace shapevm::ops {
 
 /// Applies a row primitive to the axes [first, last). An empty column gives the identity of `original`, the dtype
 /// that the input had before it was widened.
-KernelPlan plan_column_reduction(const KernelRequest& request, Primitive primitive, int first, int last,
-                                 DType original);
+struct ColumnReduction final : Descriptor {
+  ColumnReduction(Primitive applied, int first_axis, int last_axis, DType narrow)
+      : primitive(applied), first(first_axis), last(last_axis), original(narrow) {}
+  KernelPlan plan(const KernelRequest& request) const override;
+
+  Primitive primitive;
+  int first;
+  int last;
+  DType original;
+};
+
+/// The sums of (x - centre)^2 over the axes [first, last), for floats. The second input has the output's shape.
+KernelPlan plan_squared_deviations(const KernelRequest& request, int first, int last);
 
 /// Running sums or products along an axis, for the row primitive of that.
 KernelPlan plan_running_totals(const KernelRequest& request, Primitive primitive, int axis, bool exclusive,

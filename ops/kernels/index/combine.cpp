@@ -31,6 +31,17 @@ struct Combine {
 };
 
 template <typename T>
+struct AddDeviation {
+  template <int vector_bytes>
+  [[gnu::always_inline]] static void run(void* out, const void* row, const void* centre, std::int64_t count) {
+    fill_row<T, vector_bytes>(out, count, [=](std::int64_t i) {
+      const T deviation = load_at<T>(row, i) - load_at<T>(centre, i);
+      return load_at<T>(out, i) + deviation * deviation;
+    });
+  }
+};
+
+template <typename T>
 struct Accumulate {
   template <int vector_bytes>
   [[gnu::always_inline]] static void run(void* out, const void* row, double weight, std::int64_t count) {
@@ -49,6 +60,9 @@ struct Versions {
   static auto of(Isa isa) { return isa == Isa::avx512 ? avx512 : isa == Isa::avx2 ? avx2 : portable; }
 };
 
+template <typename Body>
+using CombinerVersions = Versions<Body, void*, const void*, const void*, std::int64_t>;
+
 template <typename T>
 using AccumulateVersions = Versions<Accumulate<T>, void*, const void*, double, std::int64_t>;
 
@@ -56,8 +70,13 @@ using AccumulateVersions = Versions<Accumulate<T>, void*, const void*, double, s
 
 RowCombiner row_combiner(Primitive primitive, DType dtype, Isa isa) {
   return pick_combination(primitive, dtype, [isa]<Primitive chosen, typename T>() -> RowCombiner {
-    return Versions<Combine<chosen, T>, void*, const void*, const void*, std::int64_t>::of(isa);
+    return CombinerVersions<Combine<chosen, T>>::of(isa);
   });
+}
+
+RowCombiner deviation_adder(DType dtype, Isa isa) {
+  return dtype == DType::float32 ? CombinerVersions<AddDeviation<float>>::of(isa)
+                                 : CombinerVersions<AddDeviation<double>>::of(isa);
 }
 
 RowAccumulator row_accumulator(DType dtype, Isa isa) {

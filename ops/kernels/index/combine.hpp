@@ -46,6 +46,9 @@ using RowCombiner = void (*)(void* out, const void* a, const void* b, std::int64
 
 RowCombiner row_combiner(Primitive primitive, DType dtype, Isa isa);
 
+/// out[i] += (row[i] - centre[i])^2, for float32 or float64.
+RowCombiner deviation_adder(DType dtype, Isa isa);
+
 /// out[i] += weight * row[i], for float32 or float64.
 using RowAccumulator = void (*)(void* out, const void* row, double weight, std::int64_t count);
 
