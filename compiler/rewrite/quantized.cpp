@@ -13,6 +13,7 @@ using std::int64_t;
 using Positions = std::vector<int64_t>;
 
 constexpr int deepest = 12;
+constexpr int64_t longest_side = 1 << 22;
 
 bool is_map(const Node& node, Primitive primitive) {
   return node.kind == Node::Kind::map && node.primitive == primitive;
@@ -179,15 +180,7 @@ std::optional<ops::Weight> as_weight(const Edge& b) {
     return std::nullopt;
   }
   ops::Weight weight{sizes[0].value(), sizes[1].value(), sizes[0].value()};
-  // A broadcast matrix would be far larger than its source.
-  const Node* innermost = b.node;
-  while (!innermost->tensor && innermost->producer == nullptr) {
-    const auto smaller = [](const Edge* x, const Edge* y) {
-      return product(x->node->shape).value() < product(y->node->shape).value();
-    };
-    innermost = (*std::max_element(innermost->args.begin(), innermost->args.end(), smaller))->node;
-  }
-  if (weight.depth == 0 || weight.columns == 0 || weight.depth > product(innermost->shape).value() / weight.columns) {
+  if (std::min(weight.depth, weight.columns) == 0 || std::max(weight.depth, weight.columns) > longest_side) {
     return std::nullopt;
   }
   Walk walk{b.node, Positions(weight.depth), Positions(weight.columns)};
@@ -197,6 +190,9 @@ std::optional<ops::Weight> as_weight(const Edge& b) {
   const Sources sources = sources_of(std::move(walk), true);
   if (!sources.values || sources.values->part.bits() >= 32) return std::nullopt;
   if (sources.values->part.bits() == 16 && !is_float(sources.values->part.dtype)) return std::nullopt;
+  // A broadcast matrix would be far larger than its source.
+  const ops::WeightPart& values = sources.values->part;
+  if (weight.depth * weight.columns * values.bits() > 8 * static_cast<int64_t>(values.tensor.bytes())) return std::nullopt;
   for (const std::optional<Source>* source : {&sources.zeros, &sources.scales}) {
     if (!*source) continue;
     const Positions& rows = (*source)->walk.rows;

@@ -30,7 +30,7 @@ x86::Mem total(const Tile& tile, int r, int v) {
 }  // namespace
 
 void TileWriter::make_constants() {
-  if (!has_runs()) return;
+  if (kind_.factors != Factors::bytes && kind_.factors != Factors::nibbles) return;
   e_.vpcmpeqw(vec(0), vec(0), vec(0));
   e_.vpsrlw(vec(1), vec(0), 15);
   e_.vmovaps(local_vector(offsetof(Frame, word_ones)), vec(1));
@@ -79,49 +79,55 @@ void TileWriter::load_factors(const Tile& tile, int first, const x86::Mem& b) {
   }
 }
 
-void TileWriter::multiply_add(const x86::Vec& to, const x86::Vec& b, bool starts_run) {
+/// Adds the products of a's vector and b's to `to`, or else leaves them in `spare` and says so.
+bool TileWriter::multiply(const x86::Vec& to, const x86::Vec& b, const x86::Vec& spare, bool starts_run) {
   switch (kind_.factors) {
     case Factors::float32:
     case Factors::float16:
     case Factors::bfloat16:
       e_.vfmadd231ps(to, a_vector(), b);
-      break;
+      return false;
     case Factors::float64:
       e_.vfmadd231pd(to, a_vector(), b);
-      break;
+      return false;
     case Factors::int32:
     case Factors::int64:
-      e_.vpmulld(product(), a_vector(), b);
-      add(to, product());
+      e_.vpmulld(spare, a_vector(), b);
       break;
     case Factors::words:
     case Factors::words_bytes:
-      e_.vpmaddwd(product(), a_vector(), b);
-      add(to, product());
+      e_.vpmaddwd(spare, a_vector(), b);
       break;
     case Factors::bytes:
-      e_.vpmaddubsw(starts_run ? to : product(), a_vector(), b);
-      if (!starts_run) e_.vpaddw(to, to, product());
-      break;
+      e_.vpmaddubsw(starts_run ? to : spare, a_vector(), b);
+      if (!has_runs()) e_.vpmaddwd(spare, spare, local_vector(offsetof(Frame, word_ones)));
+      return !starts_run;
     case Factors::byte_dots:
       if (!shape_.is_wide) e_.vex();
       e_.vpdpbusd(to, a_vector(), b);
-      break;
+      return false;
     case Factors::nibbles:
-      e_.vpmaddubsw(product(), b, a_vector());
-      e_.vpaddw(to, to, product());
+      e_.vpmaddubsw(spare, b, a_vector());
       break;
   }
+  return true;
 }
 
 /// One row of the panel that starts with vector `first`, against step `index` of each row of a.
 void TileWriter::step(const Tile& tile, int index, int first, const x86::Mem& b) {
   load_factors(tile, first, b);
   const int header = kind_.factors == Factors::nibbles ? sizeof(RunHeader) : 0;
+  const int count = std::min(2, tile.vectors - first);
+  const x86::Vec spares[] = {product(), tile.rows == 1 ? b_vector(1) : a_vector()};
   for (int r = 0; r < tile.rows; ++r) {
     if (first == 0 || tile.rows > 1) broadcast(a_vector(), in_row(r, header + index * shape_.element));
-    for (int v = first; v < std::min(first + 2, tile.vectors); ++v) {
-      multiply_add(sum(tile, r, v), b_vector(v), index % kind_.run == 0);
+    bool adds = false;
+    for (int v = 0; v < count; ++v) {
+      adds = multiply(sum(tile, r, first + v), b_vector(v), spares[v], has_runs() && index % kind_.run == 0);
+    }
+    for (int v = 0; v < count && adds; ++v) {
+      const x86::Vec to = sum(tile, r, first + v);
+      e_.emit(has_runs() ? x86::Inst::kIdVpaddw : x86::Inst::kIdVpaddd, to, to, spares[v]);
     }
   }
 }

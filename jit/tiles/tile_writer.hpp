@@ -69,7 +69,7 @@ class TileWriter {
   x86::Vec b_vector(int v) const { return vec(2 * shape_.rows + v % 2); }
   x86::Vec a_vector() const { return vec(2 * shape_.rows + 2); }
   x86::Vec product() const { return vec(2 * shape_.rows + 3); }
-  bool has_runs() const { return kind_.factors == Factors::bytes || kind_.factors == Factors::nibbles; }
+  bool has_runs() const { return kind_.run > 1; }
 
   // matmul_tiles.cpp
   void enter();
@@ -96,7 +96,7 @@ class TileWriter {
   void steps(const Tile& tile, int count, bool prefetches);
   void step(const Tile& tile, int index, int first, const x86::Mem& b);
   void load_factors(const Tile& tile, int first, const x86::Mem& b);
-  void multiply_add(const x86::Vec& to, const x86::Vec& b, bool starts_run);
+  bool multiply(const x86::Vec& to, const x86::Vec& b, const x86::Vec& spare, bool starts_run);
   void prefetch_panel_row(const x86::Mem& at);
   void start_scaled_run(const Tile& tile);
   void finish_run(const Tile& tile);

@@ -17,10 +17,10 @@ using std::int32_t;
 using std::int64_t;
 using std::uint32_t;
 
-/// Cycles for each weight and row.
-constexpr double widened_cost = 1.0 / 25;
+/// Cycles for each weight and row, as measured on Zen 3.
+constexpr double widened_cost = 1.0 / 24;
 constexpr double outlier_cost = 3;
-constexpr double run_cost(int run) { return (1 + 1.0 / run) / 64; }
+constexpr double run_cost(int run) { return (2 + 1.0 / run) / 94; }
 
 struct Outlier {
   int32_t column;
