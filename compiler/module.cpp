@@ -17,6 +17,7 @@ vm::Executable prepare(bytecode::Program program, const Options& options) {
   if (options.optimize) {
     inline_calls(executable);
     hoist_invariants(executable);
+    sink_widening(executable);
   }
   if (!options.keep_registers) mark_releases(executable);
   for (vm::Function& function : executable.functions) {

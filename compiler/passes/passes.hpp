@@ -11,6 +11,9 @@ void inline_calls(vm::Executable& executable);
 /// Makes what a loop does not change run once, and only if the loop would have reached it.
 void hoist_invariants(vm::Executable& executable);
 
+/// Moves the widening of large constants to where they are read.
+void sink_widening(vm::Executable& executable);
+
 /// Fills each instruction's `releases`.
 void mark_releases(vm::Executable& executable);
 

@@ -168,7 +168,8 @@ void TileWriter::for_each_row(const Tile& tile, std::size_t start_field, std::si
   }
 }
 
-/// Finds the tile's first row, and leaves in `counter` the rows to do now: the last two tiles share theirs evenly.
+/// Finds the tile's first row, and leaves in `counter` the rows to do now: the last two tiles share theirs evenly, and the one before
+/// leaves them enough to hide the latency of their sums.
 void TileWriter::start_tile() {
   e_.mov(counter, a_row);
   e_.imul(counter, row);
@@ -179,6 +180,11 @@ void TileWriter::start_tile() {
   e_.sub(counter, row);
   e_.cmp(counter, shape_.rows);
   e_.jle(chosen);
+  const Label halve = e_.newLabel();
+  e_.cmp(counter, 2 * shape_.rows + 1);
+  e_.jne(halve);
+  e_.sub(counter, 4);
+  e_.bind(halve);
   e_.inc(counter);
   e_.shr(counter, 1);
   e_.bind(chosen);

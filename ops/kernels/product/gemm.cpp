@@ -13,6 +13,7 @@ using std::int64_t;
 
 /// Up to this many rows, dot products with a transposed b cost less than packing it.
 constexpr int64_t dot_rows = 8;
+constexpr int64_t longest_dot = 8192;
 /// Up to this many tiles of rows, a row-major b is read too few times for packing to pay.
 constexpr int64_t unpacked_tiles = 3;
 /// Walking down a panel of a wide b would miss at every row. This many rows at a time are that many steady streams.
@@ -58,11 +59,19 @@ inline jit::TileArgs Gemm::block_args(const Product& p, int64_t first, int64_t d
 bool Gemm::multiply_by_dots(const Product& p) const noexcept {
   if (kind().factors != jit::Factors::float32 || isa_ == Isa::portable || p.a.column_stride != 4) return false;
   if (p.b.row_stride != right_element_ || (p.whole_rows > dot_rows && p.whole_columns > 1)) return false;
-  if (p.columns == 1 && right_element_ == 4 && p.c_row == 4 && (p.addend == nullptr || p.addend_row == 4)) {
-    dot_products({p.b.transposed(), 1, p.a, p.rows, p.depth, {p.addend, 0, 4}, p.c, 0});
-  } else {
-    dot_products({p.a, p.rows, p.b.transposed(), p.columns, p.depth, {p.addend, p.addend_row, 4}, p.c, p.c_row});
-  }
+  const bool is_one_row = p.columns == 1 && right_element_ == 4 && p.c_row == 4 && (p.addend == nullptr || p.addend_row == 4);
+  Dots dots = is_one_row ? Dots{p.b.transposed(), 1, p.a, p.rows, 0, {p.addend, 0, 4}, p.c, 0}
+                         : Dots{p.a, p.rows, p.b.transposed(), p.columns, 0, {p.addend, p.addend_row, 4}, p.c, p.c_row};
+  Pace pace;
+  int64_t left = p.depth;
+  do {
+    dots.depth = std::min(left, longest_dot);
+    dot_products(dots);
+    dots.a = dots.a.from(0, dots.depth);
+    dots.b = dots.b.from(0, dots.depth);
+    dots.addend = {dots.c, dots.c_row, 4};
+    left -= dots.depth;
+  } while (left > 0 && pace.spend((p.rows + 4) * p.columns * dots.depth / 8));
   return true;
 }
 
@@ -91,7 +100,7 @@ void Gemm::multiply_in_place(const Product& p, std::byte* scratch) const noexcep
     }
     in_place_.tiles(args);
     first += depth;
-    if (!pace.spend(p.rows * p.columns * depth / 8)) return;
+    if (!pace.spend((p.rows + 4) * (p.columns + 8) * depth / 8)) return;
   } while (first < p.depth);
 }
 
@@ -111,7 +120,7 @@ void Gemm::multiply_by_panels(const Product& p, std::byte* scratch) const noexce
       tiles(args);
     }
     first += depth;
-    if (!pace.spend(p.rows * p.columns * depth / 8)) return;
+    if (!pace.spend((p.rows + 4) * (p.columns + 8) * depth / 8)) return;
   } while (first < p.depth);
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/kernels/run_context.hpp"
+
 namespace shapevm::ops {
 namespace {
 
@@ -10,8 +12,8 @@ using std::int64_t;
 /// A product that waits for memory reads a panel in one go, up to a depth at which one running sum is still accurate.
 constexpr int64_t longest_stream = 2048;
 /// Each of its streams is prefetched this far ahead.
-constexpr int64_t stream_reach = 1024;
-constexpr int64_t lone_tile_reach = 4096;
+constexpr int64_t stream_reach = 512;
+constexpr int64_t lone_tile_reach = 1024;
 
 }  // namespace
 
@@ -47,7 +49,8 @@ void PackedWeight::multiply(const WeightBlock& block, std::byte* scratch) const 
   const int64_t panels = divide_up(block.columns * tiles_.element(), panel_width);
   const int64_t start = block.column * tiles_.element() / panel_width * panel_stride_;
   const int64_t tile_count = divide_up(block.rows, tiles_.tile_rows());
-  for (int64_t first = 0, steps = 0; first < steps_; first += steps) {
+  Pace pace;
+  for (int64_t first = 0, steps = 0; first < steps_ && pace.spend(block.rows * block.columns * steps / 8); first += steps) {
     steps = block.has_few_rows ? std::min(steps_ - first, longest_stream) : tiles_.depth_block(steps_ - first);
     jit::TileArgs args = tile_args(block, first, steps, scratch);
     const int64_t offset = start + offset_of(first);

@@ -9,6 +9,7 @@
 #include "core/text.hpp"
 #include "ops/kernels/avx2.hpp"
 #include "ops/kernels/product/weights/packed_weight.hpp"
+#include "ops/kernels/run_context.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -166,7 +167,8 @@ class ScaledWeight final : public PackedWeight {
   void multiply(const WeightBlock& block, std::byte* scratch) const noexcept override {
     if (block.has_few_rows && multiply_row_ != nullptr) return multiply_rows(block, reinterpret_cast<float*>(scratch));
     const int64_t tile_width = tiles_.panel_columns();
-    for (int64_t first = 0, steps = 0; first < steps_; first += steps) {
+    Pace pace;
+    for (int64_t first = 0, steps = 0; first < steps_ && pace.spend(block.rows * block.columns * steps / 8); first += steps) {
       steps = tiles_.depth_block(steps_ - first);
       jit::TileArgs args = tile_args(block, first, steps, scratch + panel_scratch());
       args.b = scratch;

@@ -1,11 +1,9 @@
 #include "ops/kernels/product/weights/weight.hpp"
 
 #include <emmintrin.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "core/bytes.hpp"
 #include "core/elements.hpp"
@@ -181,16 +179,6 @@ decltype(Packed::restore) restorer(const Weight& weight, PackedValue value) {
       }
     }
   };
-}
-
-Tensor allocate_weight(int64_t bytes) {
-  constexpr int64_t huge_page = 2 << 20;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, bytes >= huge_page ? huge_page : 64, std::max<int64_t>(bytes, 1)) != 0) {
-    throw Error(ErrorCode::out_of_memory, cat({"out of memory: a packed weight needs ", bytes, " bytes"}));
-  }
-  if (bytes >= huge_page) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-  return Tensor::borrow(DType::uint8, {&bytes, 1}, memory, std::free, memory);
 }
 
 }  // namespace shapevm::ops

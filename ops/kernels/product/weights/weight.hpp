@@ -79,7 +79,7 @@ using PackedValue = std::function<std::uint64_t(const std::byte* packed, std::in
 /// A Packed::restore, which is empty unless the values are all of their tensor.
 decltype(Packed::restore) restorer(const Weight& weight, PackedValue value);
 
-/// Uninitialized bytes for a packed weight, on huge pages where it fills them.
+/// Bytes for a packed weight, 64-byte aligned.
 Tensor allocate_weight(std::int64_t bytes);
 
 }  // namespace shapevm::ops
