@@ -38,6 +38,10 @@ struct Task {
   std::vector<Access> outputs;
   /// Instructions, ascending.
   std::vector<std::uint32_t> sources;
+  /// For an attention with too few heads for its threads, and for the product that then runs before it: the condition
+  /// under which that product writes the raw scores to `shared_scores`, which is the attention's inputs[3].
+  Dim shares_keys = 0;
+  std::shared_ptr<const Node> shared_scores = nullptr;
 
   /// What it reads, in the order of the kernel's pointers.
   std::vector<const Access*> reads() const;
@@ -53,6 +57,6 @@ inline bool writes_same_node(const Task& a, const Task& b) {
 std::vector<Task> fuse(DimPool& pool, const std::vector<const Node*>& roots, bool inline_scalars);
 
 /// Moves loops into the kernels before them, as epilogues and as the middle of attention.
-void fuse_into_kernels(DimPool& pool, std::vector<Task>& tasks);
+void fuse_into_kernels(DimPool& pool, std::vector<Task>& tasks, int threads);
 
 }  // namespace shapevm::compiler

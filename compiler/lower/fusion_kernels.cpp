@@ -155,8 +155,43 @@ class KernelFusion {
   std::unordered_map<const Node*, std::size_t> producers_;
 };
 
+/// The product that lets threads share the keys of one query, if that can ever be of use.
+std::optional<Task> share_keys(DimPool& pool, Task& attention, int threads) {
+  constexpr int long_keys = 512;
+  const Layout& keys = attention.inputs[1].layout;
+  Dims shape = attention.inputs[0].layout.shape;
+  shape.back() = keys.shape.back();
+  Dim heads = 1;
+  for (std::size_t axis = 0; axis + 2 < shape.size(); ++axis)
+    heads = heads * (keys.strides[axis] == 0 ? 1 : shape[axis]);
+  const Dim is_uneven = both(less(heads, 4 * threads), not_equal(floor_mod(heads, threads), 0));
+  attention.shares_keys =
+      pool.simplify(both(equal(shape[shape.size() - 2], 1), both(less_equal(long_keys, shape.back()), is_uneven)));
+  if (attention.shares_keys == 0) return std::nullopt;
+
+  Dims stored = shape;
+  stored[shape.size() - 2] = attention.shares_keys;
+  const auto scores = std::make_shared<const Node>(Node{.kind = Node::Kind::result, .shape = stored});
+  Layout layout = simplified(pool, Layout::dense(shape));
+  attention.inputs.push_back({scores.get(), std::move(layout)});
+  return Task{.kind = Task::Kind::call,
+              .call = attention.call,
+              .inputs = {attention.inputs[0], attention.inputs[1]},
+              .outputs = {attention.inputs[3]},
+              .sources = attention.sources,
+              .shares_keys = attention.shares_keys,
+              .shared_scores = scores};
+}
+
 }  // namespace
 
-void fuse_into_kernels(DimPool& pool, std::vector<Task>& tasks) { KernelFusion(pool, tasks).run(); }
+void fuse_into_kernels(DimPool& pool, std::vector<Task>& tasks, int threads) {
+  KernelFusion(pool, tasks).run();
+  for (std::size_t i = 0; threads > 1 && i < tasks.size(); ++i) {
+    if (tasks[i].kind != Task::Kind::attention) continue;
+    std::optional<Task> product = share_keys(pool, tasks[i], threads);
+    if (product) tasks.insert(tasks.begin() + static_cast<std::ptrdiff_t>(i++), std::move(*product));
+  }
+}
 
 }  // namespace shapevm::compiler

@@ -58,7 +58,7 @@ class Lowering {
     rewrite_graph();
     tasks_ = fuse(pool_, roots(), optimize);
     if (optimize) folded_ = fold_tasks(pool_, resources_.store, tasks_);
-    fuse_into_kernels(pool_, tasks_);
+    fuse_into_kernels(pool_, tasks_, resources_.threads);
     for (const auto& [reg, binding] : trace_.bindings) add_result(reg, binding);
     std::vector<Lifetime> buffers = plan_arena();
     add_steps();
@@ -247,7 +247,8 @@ class Lowering {
       if (needed.is_constant() || scratch_sizes.insert(needed.node()).second) scratch = max(scratch, needed);
       // The blocks of one tensor are one operator's work, and zeroing is part of allocation.
       const bool is_first_block = task.outputs.empty() || written.insert(task.outputs[0].node).second;
-      if (is_first_block && code[task.sources.back()].opcode != vm::Opcode::alloc) ++region_->kernel_calls;
+      if (is_first_block && !task.shared_scores && code[task.sources.back()].opcode != vm::Opcode::alloc)
+        ++region_->kernel_calls;
       step.sources = std::move(task.sources);
     }
     region_->scratch_bytes_slot = slots_.add(scratch);

@@ -98,9 +98,11 @@ ops::KernelPlan choose_kernel(ops::Planner& planner, const Task& task, const Fol
   request.epilogue = {task.body.formula, strided(task.body.loads, folded)};
   request.epilogue.only_adds = only_adds(task.body);
   if (task.kind == Task::Kind::call) {
-    return task.call->descriptor ? task.call->descriptor->plan(request) : task.call->plan(request);
+    ops::KernelPlan plan = task.call->descriptor ? task.call->descriptor->plan(request) : task.call->plan(request);
+    if (task.shared_scores) plan.work = plan.work * task.shares_keys;
+    return plan;
   }
-  return ops::plan_attention(request, {task.scores.formula, strided(task.scores.loads, folded)});
+  return ops::plan_attention(request, {task.scores.formula, strided(task.scores.loads, folded)}, task.shares_keys);
 }
 
 }  // namespace

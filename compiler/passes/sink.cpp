@@ -34,7 +34,8 @@ class Sinker {
       for (const std::uint32_t reg : instruction.outs) ++registers_[reg].writes;
     }
     for (std::uint32_t pc = 0; pc < code_.size(); ++pc) describe(pc);
-    if (std::any_of(registers_.begin(), registers_.end(), [](const Register& reg) { return reg.is_widened; })) rewrite();
+    if (std::any_of(registers_.begin(), registers_.end(), [](const Register& reg) { return reg.is_widened; }))
+      rewrite();
   }
 
  private:
@@ -61,7 +62,8 @@ class Sinker {
     for (const vm::Operand operand : instruction.args) {
       if (operand.kind == vm::Operand::Kind::constant) {
         const Tensor& constant = constants_[operand.index];
-        found.is_narrow |= !constant.is_sequence() && constant.size() >= large_elements && size_of(constant.dtype()) <= 2;
+        found.is_narrow |=
+            !constant.is_sequence() && constant.size() >= large_elements && size_of(constant.dtype()) <= 2;
       } else if (operand.kind == vm::Operand::Kind::reg) {
         const Register& read = registers_[operand.index];
         if (read.recipe.empty()) return;

@@ -192,7 +192,8 @@ std::optional<ops::Weight> as_weight(const Edge& b) {
   if (sources.values->part.bits() == 16 && !is_float(sources.values->part.dtype)) return std::nullopt;
   // A broadcast matrix would be far larger than its source.
   const ops::WeightPart& values = sources.values->part;
-  if (weight.depth * weight.columns * values.bits() > 8 * static_cast<int64_t>(values.tensor.bytes())) return std::nullopt;
+  if (weight.depth * weight.columns * values.bits() > 8 * static_cast<int64_t>(values.tensor.bytes()))
+    return std::nullopt;
   for (const std::optional<Source>* source : {&sources.zeros, &sources.scales}) {
     if (!*source) continue;
     const Positions& rows = (*source)->walk.rows;

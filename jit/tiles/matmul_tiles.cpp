@@ -168,8 +168,8 @@ void TileWriter::for_each_row(const Tile& tile, std::size_t start_field, std::si
   }
 }
 
-/// Finds the tile's first row, and leaves in `counter` the rows to do now: the last two tiles share theirs evenly, and the one before
-/// leaves them enough to hide the latency of their sums.
+/// Finds the tile's first row, and leaves in `counter` the rows to do now: the last two tiles share theirs evenly, and
+/// the one before leaves them enough to hide the latency of their sums.
 void TileWriter::start_tile() {
   e_.mov(counter, a_row);
   e_.imul(counter, row);

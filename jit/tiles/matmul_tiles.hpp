@@ -64,7 +64,7 @@ struct Tap {
 
 inline constexpr Tap only_tap;
 
-/// One block of c = a x b + addend + row_bias. Strides count bytes. Nothing need be aligned, and nothing outside the
+/// One block of c = a x b + addend. Strides count bytes. Nothing need be aligned, and nothing outside the
 /// block is read or written, except that b is read in whole vectors unless it is float32, float64 or int32 on AVX-512.
 /// Every sum runs through the taps and the depth in order, whatever its row and column.
 struct TileArgs {
@@ -77,10 +77,9 @@ struct TileArgs {
   std::int64_t c_row;
   const std::byte* addend;  ///< Null for none. May be `c` itself.
   std::int64_t addend_row;
-  const std::byte* row_bias;  ///< One element for each row, or null. Only for kinds without runs.
-  std::int64_t rows;          ///< At least 1.
-  std::int64_t width;         ///< Bytes of a row of c, above 0.
-  std::int64_t depth;         ///< Steps in each tap.
+  std::int64_t rows;   ///< At least 1.
+  std::int64_t width;  ///< Bytes of a row of c, above 0.
+  std::int64_t depth;  ///< Steps in each tap.
   /// While it works on a panel, the code prefetches from this far past the panel's start, and moves on by
   /// `prefetch_step` with each row of b that a tile uses. Keep that inside memory in use: a prefetch from an absent
   /// page cannot fault, but walks the page tables every time.

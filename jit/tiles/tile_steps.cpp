@@ -44,16 +44,6 @@ void TileWriter::start_sums(const Tile& tile) {
     e_.vxorps(vec(i).xmm(), vec(i).xmm(), vec(i).xmm());
     if (has_runs()) e_.vmovaps(total(tile, 0, i), vec(i));
   }
-  if (has_runs()) return;
-  const Label done = e_.newLabel();
-  e_.mov(counter, field(offsetof(TileArgs, row_bias)));
-  e_.test(counter, counter);
-  e_.jz(done);
-  for (int r = 0; r < tile.rows; ++r) {
-    broadcast(sum(tile, r, 0), x86::ptr(counter, row, shape_.element == 8 ? 3 : 2, r * shape_.element));
-    for (int v = 1; v < tile.vectors; ++v) e_.vmovaps(sum(tile, r, v), sum(tile, r, 0));
-  }
-  e_.bind(done);
 }
 
 void TileWriter::load_factors(const Tile& tile, int first, const x86::Mem& b) {

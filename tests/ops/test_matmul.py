@@ -163,3 +163,24 @@ def test_a_large_weight_is_packed_only_if_nothing_else_reads_it(tmp_path: Path, 
     loaded = load_with_weights(tmp_path, [declare("x", shape=["n", 512])], code, {"table": table})
     assert ("packed weights" in loaded.dump("lowered")) != tied
     assert_same(loaded.run({"x": x})["y"], ((table[[3, 1, 8999, 0, 7]] if tied else x) + x) @ table.T)
+
+
+@pytest.mark.parametrize("cache_dtype", ["float32", "float16"])
+def test_threads_share_the_long_keys_of_one_query_and_change_no_bit(isa: str, cache_dtype: str) -> None:
+    inputs = [declare("q", shape=[3, 2, "m", 24])] + [declare(name, cache_dtype, [3, 1, "n", 24]) for name in "kv"]
+    code = [
+        op("cast", ["k"], "keys", dtype="float32"),
+        op("cast", ["v"], "values", dtype="float32"),
+        op("matmul", ["q", "keys"], "scores", transpose_b=True),
+        op("softmax", ["scores"], "weights"),
+        op("matmul", ["weights", "values"]),
+    ]
+    alone, shared = (shapevm.load(program(inputs, code), isa=isa, threads=threads) for threads in (1, 4))
+    assert shared.dump("lowered").count("kernel matmul") == 1
+    for queries, keys in [(1, 2003), (1, 40), (2, 600), (100, 700)]:
+        feed = {name: rng.standard_normal((3, 1, keys, 24)).astype(cache_dtype) for name in "kv"}
+        feed["q"] = rng.standard_normal((3, 2, queries, 24), np.float32)
+        weights = np.exp(feed["q"].astype(float) @ feed["k"].swapaxes(2, 3))
+        want = weights / weights.sum(-1, keepdims=True) @ feed["v"]
+        assert_same(shared.run(feed)["y"], want.astype(np.float32), atol=2e-5)
+        assert_same(shared.run(feed)["y"], alone.run(feed)["y"])

@@ -7,7 +7,8 @@ namespace shapevm::ops {
 
 /// output = request.epilogue(scores(q x k) x v), in float32. The request's inputs are q [..., m, d], k [..., d, n] and
 /// v [..., n, e], with equal batch axes, and k and v may be float16. `scores` may reduce rows, and its operands are
-/// [..., m, n]. Pointers come in the order q, k, v, the operands of `scores`, those of the epilogue, the output.
-KernelPlan plan_attention(const KernelRequest& request, const Epilogue& scores);
+/// [..., m, n]. A fourth input has q x k already while `has_scores` holds, and threads then share the output's columns.
+/// Pointers come in the order of the inputs, the operands of `scores`, those of the epilogue, the output.
+KernelPlan plan_attention(const KernelRequest& request, const Epilogue& scores, Dim has_scores = 0);
 
 }  // namespace shapevm::ops

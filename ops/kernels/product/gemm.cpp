@@ -59,7 +59,8 @@ inline jit::TileArgs Gemm::block_args(const Product& p, int64_t first, int64_t d
 bool Gemm::multiply_by_dots(const Product& p) const noexcept {
   if (kind().factors != jit::Factors::float32 || isa_ == Isa::portable || p.a.column_stride != 4) return false;
   if (p.b.row_stride != right_element_ || (p.whole_rows > dot_rows && p.whole_columns > 1)) return false;
-  const bool is_one_row = p.columns == 1 && right_element_ == 4 && p.c_row == 4 && (p.addend == nullptr || p.addend_row == 4);
+  const bool is_one_row =
+      p.columns == 1 && right_element_ == 4 && p.c_row == 4 && (p.addend == nullptr || p.addend_row == 4);
   Dots dots = is_one_row ? Dots{p.b.transposed(), 1, p.a, p.rows, 0, {p.addend, 0, 4}, p.c, 0}
                          : Dots{p.a, p.rows, p.b.transposed(), p.columns, 0, {p.addend, p.addend_row, 4}, p.c, p.c_row};
   Pace pace;

@@ -4,7 +4,6 @@
 #include "ops/kernels/kernel.hpp"
 #include "ops/kernels/product/matrix.hpp"
 #include "ops/kernels/product/tiles.hpp"
-#include "ops/kernels/product/weights/weight.hpp"
 
 namespace shapevm::ops {
 

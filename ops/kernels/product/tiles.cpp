@@ -51,10 +51,9 @@ template <typename Step>
       for (int64_t i = 0; i < columns; ++i) sums[i] += Step::multiply(a, b, i);
     }
   }
-  const Sum bias = args.row_bias != nullptr ? load_at<Sum>(args.row_bias, row) : Sum{};
   for (int64_t i = 0; i < columns; ++i) {
     const Sum addend = args.addend != nullptr ? load_at<Sum>(args.addend + row * args.addend_row + offset, i) : Sum{};
-    store_at<Sum>(args.c + row * args.c_row + offset, i, sums[i] + bias + addend);
+    store_at<Sum>(args.c + row * args.c_row + offset, i, sums[i] + addend);
   }
 }
 

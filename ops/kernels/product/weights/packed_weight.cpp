@@ -50,7 +50,8 @@ void PackedWeight::multiply(const WeightBlock& block, std::byte* scratch) const 
   const int64_t start = block.column * tiles_.element() / panel_width * panel_stride_;
   const int64_t tile_count = divide_up(block.rows, tiles_.tile_rows());
   Pace pace;
-  for (int64_t first = 0, steps = 0; first < steps_ && pace.spend(block.rows * block.columns * steps / 8); first += steps) {
+  for (int64_t first = 0, steps = 0; first < steps_ && pace.spend(block.rows * block.columns * steps / 8);
+       first += steps) {
     steps = block.has_few_rows ? std::min(steps_ - first, longest_stream) : tiles_.depth_block(steps_ - first);
     jit::TileArgs args = tile_args(block, first, steps, scratch);
     const int64_t offset = start + offset_of(first);

@@ -168,7 +168,8 @@ class ScaledWeight final : public PackedWeight {
     if (block.has_few_rows && multiply_row_ != nullptr) return multiply_rows(block, reinterpret_cast<float*>(scratch));
     const int64_t tile_width = tiles_.panel_columns();
     Pace pace;
-    for (int64_t first = 0, steps = 0; first < steps_ && pace.spend(block.rows * block.columns * steps / 8); first += steps) {
+    for (int64_t first = 0, steps = 0; first < steps_ && pace.spend(block.rows * block.columns * steps / 8);
+         first += steps) {
       steps = tiles_.depth_block(steps_ - first);
       jit::TileArgs args = tile_args(block, first, steps, scratch + panel_scratch());
       args.b = scratch;

@@ -62,7 +62,8 @@ Tensor allocate_weight(int64_t bytes) {
   void* const data = static_cast<std::byte*>(slab->mapping) + slab->used;
   slab->used += taken;
   return Tensor::borrow(
-      DType::uint8, {bytes}, data, [](void* share) { delete static_cast<Share*>(share); }, new Share{slab, data, taken});
+      DType::uint8, {bytes}, data, [](void* share) { delete static_cast<Share*>(share); },
+      new Share{slab, data, taken});
 }
 
 }  // namespace shapevm::ops
