@@ -94,7 +94,9 @@ RECIPES: dict[str, Callable[[Path], None]] = {
     "minilm_int8": partial(copy_from_hub, MINILM, "onnx/model_quantized.onnx"),
     "smollm2": partial(export_with_optimum, SMOLLM2, "text-generation-with-past", "model.onnx"),
     "gpt2": partial(export_with_optimum, GPT2, "text-generation-with-past", "model.onnx"),
-    "whisper": partial(export_with_optimum, "openai/whisper-tiny", "feature-extraction", "encoder_model.onnx"),
+    "whisper": partial(
+        export_with_optimum, "openai/whisper-tiny", "automatic-speech-recognition", "encoder_model.onnx"
+    ),
     "piper": partial(copy_from_hub, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": partial(copy_from_hub, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
     "silero": partial(copy_from_package, "silero-vad", "silero_vad/data/silero_vad.onnx"),

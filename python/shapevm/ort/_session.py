@@ -50,8 +50,16 @@ def _require_cpu_among(providers: Providers, provider_options: Sequence[Any] | N
         raise ValueError(f"ShapeVM runs on the CPU, and the providers {names} leave out {CPU!r}")
 
 
-def _type_of(value: ValueInfo) -> str:
-    return f"seq({tensor_type(value.dtype)})" if value.is_sequence else tensor_type(value.dtype)
+_TYPES = {
+    "tensor": "{}",
+    "sequence": "seq({})",
+    "optional_tensor": "optional({})",
+    "optional_sequence": "optional(seq({}))",
+    "integer_map": "map(int64,{})",
+    "string_map": "map(string,{})",
+    "integer_maps": "seq(map(int64,{}))",
+    "string_maps": "seq(map(string,{}))",
+}
 
 
 class InferenceSession:
@@ -156,7 +164,7 @@ class InferenceSession:
 
     def _argument(self, value: ValueInfo, shape: Sequence[Size] | None) -> NodeArg:
         sizes = [self._fixed_sizes.get(size, size) if isinstance(size, str) else size for size in shape or ()]
-        return NodeArg(value.name, _type_of(value), sizes)
+        return NodeArg(value.name, _TYPES[value.kind].format(tensor_type(value.dtype)), sizes)
 
     def get_inputs(self) -> list[NodeArg]:
         return [self._argument(value, value.shape) for value in self.program.inputs if not value.has_default]
@@ -175,7 +183,7 @@ class InferenceSession:
                 found = [
                     ours if theirs is None or isinstance(ours, int) else theirs for ours, theirs in zip(found, declared)
                 ]
-            elif declared is not None and value.shape is None and not value.is_sequence:
+            elif declared is not None and value.shape is None and value.kind == "tensor":
                 found = list(declared)
             arguments.append(self._argument(value, found))
         return arguments
