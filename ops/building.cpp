@@ -35,16 +35,24 @@ Values conform_empty_parts(Builder& builder, Values parts, std::int64_t given_ax
   for (const Value part : parts) agree = both(agree, fits(part, parts[0]->shape));
   if (agree == 1) return parts;
   for (const Value part : parts) any_is_empty = either(any_is_empty, is_empty(part));
-  if (assumed(builder, either(agree, negate(any_is_empty)))) return parts;
+  const Dim is_plain = builder.choose(either(agree, negate(any_is_empty)), true, 1, 0);
+  if (is_plain == 1) return parts;
 
-  Dims shape = parts[0]->shape;
-  for (const Value part : parts) {
-    for (int i = 0; i < rank; ++i) shape[i] = select(is_empty(part), shape[i], part->shape[i]);
+  // Where the sizes are still open, only a part of no length is expected, so that the joined length stays a plain sum.
+  const auto is_void = [&](Value x) {
+    return is_plain == 0 || is_empty(x) == 1 ? is_empty(x) : equal(x->shape[axis], 0);
+  };
+  Dims shape = parts.back()->shape;
+  for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
+    for (int i = 0; i < rank; ++i) shape[i] = select(is_void(*part), shape[i], (*part)->shape[i]);
   }
   for (Value& part : parts) {
-    const Dim is_skipped = both(is_empty(part), negate(fits(part, shape)));
     std::vector<ViewAxis> axes;
-    for (int i = 0; i < rank; ++i) axes.push_back({select(is_skipped, i == axis ? 0 : shape[i], part->shape[i]), i});
+    for (int i = 0; i < rank; ++i) {
+      axes.push_back({&part == parts.data() ? shape[i] : select(is_void(part), shape[i], part->shape[i]), i});
+    }
+    const Dim length = part->shape[axis], is_skipped = both(is_void(part), negate(fits(part, shape)));
+    axes[axis].size = is_void(part) == equal(length, 0) ? length : select(is_skipped, 0, length);
     part = builder.view(part, axes);
   }
   return parts;

@@ -231,6 +231,7 @@ class Walk {
     Values args(std::max(given.size(), op->operands.size()));
     std::vector<std::optional<RegisterType>> types(args.size());
     for (std::size_t i = 0; i < given.size(); ++i) {
+      if (instruction.args[i].has_dims()) give_up();
       if (instruction.args[i].kind != Kind::name) continue;
       args[i] = find(instruction.args[i].name);
       if (args[i] == nullptr) give_up();

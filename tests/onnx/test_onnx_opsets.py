@@ -170,6 +170,11 @@ def test_concat_skips_an_empty_operand_of_other_sizes(shape: tuple[int, ...], si
     check_model(model, feed, [np.concatenate([X, X], 1)])
 
 
+def test_the_length_of_a_concat_stays_a_sum() -> None:
+    model = parse("g (float[a,p] past, float[b,s] x) => (y) { y = Concat<axis = 1>(past, x) }")
+    assert shapevm.load(model).outputs[0].shape[1] == "p + s"
+
+
 def test_concat_still_refuses_operands_with_elements_that_clash() -> None:
     nodes = [helper.make_node("Concat", ["a", "b", "c"], ["y"], axis=1)]
     inputs = [helper.make_tensor_value_info(name, 1, [None, None]) for name in "abc"]
