@@ -196,7 +196,7 @@ class Resize {
     Dims shape = x->shape;
     for (const Change& change : changes) {
       const std::int64_t count = repeats(change);
-      if (count == 0 || range_of(product_of(x->shape, change.axis + 1, rank_of(x))).lowest < shortest_row)
+      if (count == 0 || change.axis + 1 == rank_of(x) || range_of(x->shape.back()).lowest < shortest_row)
         return nullptr;
       axes.insert(axes.begin() + change.axis + 1, {count});
       shape[change.axis] = shape[change.axis] * count;

@@ -34,4 +34,11 @@ constexpr int widest_channel_vector(Isa isa, ChannelFold fold) {
 /// Code of type ChannelFunction, or null where the cache generates none.
 const Code* compile_channel_tiles(CodeCache& cache, ChannelFold fold, int vector_bytes);
 
+/// The most taps along a line that `compile_sliding_tiles` takes.
+inline constexpr int longest_slide = 11;
+
+/// The same for a weighted sum that loads each pixel once for all the rows that use it. Its taps come in lines of
+/// `line_taps`, at least 2, that are evenly spaced in x and in the weights, and x_row is `stride` such spaces.
+const Code* compile_sliding_tiles(CodeCache& cache, int line_taps, int stride, int vector_bytes);
+
 }  // namespace shapevm::jit

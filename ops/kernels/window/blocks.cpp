@@ -6,6 +6,7 @@
 #include "core/bytes.hpp"
 #include "ops/kernels/fixed.hpp"
 #include "ops/kernels/loop/formula_loop.hpp"
+#include "ops/kernels/loop/joined_rows.hpp"
 #include "ops/kernels/loop/planes.hpp"
 #include "ops/kernels/slots.hpp"
 
@@ -52,6 +53,12 @@ class WindowKernel final : public Kernel {
     if (request.epilogue.formula.terms.empty()) return;
     epilogue_ = FormulaLoop::make(request.planner.code(), request.epilogue.formula, column_strides, rank + 1);
     formula_ = ", then " + to_string(request.epilogue.formula);
+  }
+
+  /// Each block has all the channels, and along its last axis every operand is dense or repeats one pixel.
+  void join_pixels(const Formula& formula) {
+    if (!epilogue_ || epilogue_->code().empty() || is_copy(formula)) return;
+    epilogue_ = with_joined_rows(std::move(epilogue_), formula, static_cast<int>(element_sizes_.size()), rank_ + 1);
   }
 
   bool is_staged() const { return element_sizes_.front() != element_sizes_.back(); }
@@ -187,6 +194,17 @@ void WindowPlanner::add_axis(const SlidingAxis<Dim>& axis, const Dims& strides) 
   strides_.push_back(strides);
 }
 
+bool WindowPlanner::has_short_pixels() const {
+  const Dim channels = request_.outputs[0].shape.back();
+  bool is_regular = range_of(channels).highest <= longest_joined_row && strides_.back().back() == channels;
+  for (std::size_t i = 0; i < request_.epilogue.operands.size(); ++i) {
+    const Dim across = request_.epilogue.operands[i].strides.back();
+    const Dim down = strides_.back()[i];
+    is_regular = is_regular && (across == 1 ? down == 0 || down == channels : across == 0 && down == 0);
+  }
+  return is_regular;
+}
+
 Dim WindowPlanner::cell_size() const {
   Dim size = 1;
   for (const SlidingAxis<Dim>& axis : axes_) size = size * axis.grain;
@@ -234,6 +252,7 @@ KernelPlan WindowPlanner::plan(std::unique_ptr<const WindowMethod> method, Dims 
   const Dim channels = request_.outputs[0].shape.back();
   const Dim blocks_in_span = ceil_div(blocking.span, blocking.channels);
   const Dim channel_blocks = floor_div(channels, blocking.span) * blocks_in_span;
+  if (blocking.channels == channels && has_short_pixels()) kernel->join_pixels(request_.epilogue.formula);
   const Dim staging = kernel->is_staged()
                           ? round_up(min(cells * cell_size(), positions) * blocking.channels * element_bytes(dtype), 64)
                           : 0;

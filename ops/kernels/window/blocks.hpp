@@ -51,6 +51,8 @@ class WindowPlanner {
 
  private:
   void add_axis(const SlidingAxis<Dim>& axis, const Dims& strides);
+  /// Whether the epilogue can run over several pixels as one row, and gains by it.
+  bool has_short_pixels() const;
 
   const KernelRequest& request_;
   bool is_transposed_;

@@ -31,6 +31,8 @@ constexpr int64_t block_bytes = 16 << 10;
 constexpr int64_t most_weight_bytes = 16 << 10;
 /// Enough that a block at the edge of an image has a whole tile down its border.
 constexpr int64_t least_positions = 64;
+/// A sliding tile is one vector wide, so it needs this many rows to keep enough sums in flight.
+constexpr int64_t least_sliding_rows = 5;
 
 template <typename T>
 void fold_scalars(ChannelFold fold, const jit::ChannelArgs& args) {
@@ -66,6 +68,17 @@ class ChannelMethod final : public WindowMethod {
     code_ = jit::compile_channel_tiles(request.planner.code(), fold, vector_bytes_);
   }
 
+  /// Lets strips along `axis` share their pixels between rows, if neighbouring windows overlap.
+  void slide_along(jit::CodeCache& cache, const SlidingAxis<Dim>& axis) {
+    if (!axis.taps.is_constant() || axis.taps.value() > jit::longest_slide || axis.dilation != 1 ||
+        axis.stride.value() >= axis.taps.value()) {
+      return;
+    }
+    line_taps_ = axis.taps.value();
+    stride_ = axis.stride.value();
+    sliding_code_ = jit::compile_sliding_tiles(cache, static_cast<int>(line_taps_), static_cast<int>(stride_), vector_bytes_);
+  }
+
   void compute(const KernelArgs& args, const WindowBlock& block) const noexcept override {
     const auto slots = read_slots<ChannelSlots>(args);
     jit::ChannelArgs tiles{.width = block.channels * element_, .identity = identity()};
@@ -84,7 +97,7 @@ class ChannelMethod final : public WindowMethod {
       tiles.taps = strip.taps;
       tiles.tap_count = strip.tap_count;
       tiles.divisor = counts_padding_ ? static_cast<float>(strip.covered) : static_cast<float>(strip.tap_count);
-      run_tiles(tiles);
+      run_tiles(tiles, can_slide(strip, spacing.weight_bytes) ? sliding_code_ : code_);
       return pace.spend(strip.rows * strip.tap_count * (tiles.width / 32 + 1));
     });
   }
@@ -96,8 +109,9 @@ class ChannelMethod final : public WindowMethod {
   }
 
   std::vector<const jit::Code*> code() const override {
-    if (code_ == nullptr) return {};
-    return {code_};
+    std::vector<const jit::Code*> functions = {code_, sliding_code_};
+    std::erase(functions, nullptr);
+    return functions;
   }
 
  private:
@@ -120,9 +134,16 @@ class ChannelMethod final : public WindowMethod {
     return panel;
   }
 
-  void run_tiles(const jit::ChannelArgs& tiles) const {
-    if (code_ != nullptr && tiles.width >= vector_bytes_ && tiles.tap_count > 0) [[likely]] {
-      code_->as<jit::ChannelFunction>()(&tiles);
+  /// Whether the strip runs along the last axis, with whole lines of taps. Only those have neighbouring weights.
+  bool can_slide(const Strip& strip, int64_t weight_bytes) const {
+    return sliding_code_ != nullptr && strip.rows >= least_sliding_rows && strip.tap_count >= line_taps_ &&
+           strip.taps[line_taps_ - 1].b - strip.taps[0].b == (line_taps_ - 1) * weight_bytes &&
+           strip.x_row == stride_ * (strip.taps[1].a - strip.taps[0].a);
+  }
+
+  void run_tiles(const jit::ChannelArgs& tiles, const jit::Code* code) const {
+    if (code != nullptr && tiles.width >= vector_bytes_ && tiles.tap_count > 0) [[likely]] {
+      code->as<jit::ChannelFunction>()(&tiles);
     } else if (fold_ == ChannelFold::max_uint8) {
       fold_scalars<std::uint8_t>(fold_, tiles);
     } else if (fold_ == ChannelFold::max_int8) {
@@ -138,6 +159,9 @@ class ChannelMethod final : public WindowMethod {
   bool counts_padding_;
   Tensor packed_;
   const jit::Code* code_;
+  const jit::Code* sliding_code_ = nullptr;
+  int64_t line_taps_ = 0;
+  int64_t stride_ = 0;
 };
 
 /// Blocks of whole cache lines and of nearly one size, with at most about `most` channels each.
@@ -159,7 +183,7 @@ KernelPlan plan_depthwise(const KernelRequest& request, const Convolution& convo
   const Strided& weights = request.inputs[1];
   const Dim taps = product(std::span(weights.shape).subspan(2));
   WindowPlanner planner(request, convolution.axes, convolution.is_transposed);
-  Blocking blocking = blocking_of(request, planner, max(floor_div(most_weight_bytes / 4, taps), 96));
+  Blocking blocking = blocking_of(request, planner, max(floor_div(most_weight_bytes / 4, taps), 32));
   blocking.flops = blocking.flops * 2;
   blocking.flops_per_cycle *= 2;
   Tensor packed;
@@ -174,7 +198,9 @@ KernelPlan plan_depthwise(const KernelRequest& request, const Convolution& convo
     blocking.keeps_channels = true;
     blocking.scratch_bytes = blocking.scratch_bytes + taps * blocking.channels * 4;
   }
-  return planner.plan(std::make_unique<ChannelMethod>(request, ChannelFold::weighted_sum, false, std::move(packed)),
+  auto method = std::make_unique<ChannelMethod>(request, ChannelFold::weighted_sum, false, std::move(packed));
+  if (!convolution.is_transposed) method->slide_along(request.planner.code(), planner.axes().back());
+  return planner.plan(std::move(method),
                       pack_slots(ChannelSlots<Dim>{blocking.span, blocking.channels, taps, planner.table_bytes()}),
                       DType::float32, blocking);
 }

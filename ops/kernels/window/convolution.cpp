@@ -36,6 +36,9 @@ constexpr int64_t block_bytes = 16 << 10;
 constexpr int64_t least_positions = 96;
 constexpr int64_t most_block_filters = 64;
 
+/// Weights up to this size stay in the second-level cache from one box to the next.
+int64_t cached_weight_bytes() { return static_cast<int64_t>(jit::host_cpu().l2_bytes) / 4; }
+
 class DirectMethod final : public WindowMethod {
  public:
   /// Only the dtypes, the columns and the groups of `layout` count. Without `packed`, each block packs its own weights.
@@ -89,24 +92,45 @@ class DirectMethod final : public WindowMethod {
     int64_t panels;
   };
 
-  /// How many bytes after each panel of this block to prefetch: those of the next block, unless all are in cache
-  /// anyway.
-  int64_t upcoming_bytes(const Filters& filters, int64_t panel_bytes) const {
-    constexpr std::size_t cached_bytes = 64 << 10;
-    if (!packed_ || packed_.bytes() <= cached_bytes || filters.groups > 1) return 0;
-    const std::byte* end = static_cast<const std::byte*>(packed_.data()) + packed_.bytes();
-    return end - filters.weights >= 2 * filters.panels * panel_bytes ? panel_bytes : 0;
+  /// What the blocks after this one will miss in the second-level cache: their weights if those are many, and otherwise
+  /// this block's share of the pixels that the next box adds.
+  std::span<const std::byte> upcoming(const WindowBlock& block, const FilterLayout& layout, const Filters& filters) const {
+    if (packed_ && static_cast<int64_t>(packed_.bytes()) > cached_weight_bytes()) {
+      const std::span all(static_cast<const std::byte*>(packed_.data()), packed_.bytes());
+      const auto bytes = static_cast<std::size_t>(filters.groups * filters.panels * layout.panel_bytes());
+      const std::size_t end = filters.weights - all.data() + bytes;
+      return all.subspan(end % all.size(), std::min(bytes, all.size() - end % all.size()));
+    }
+    // Boxes take the image in order, so the pixels that they need grow evenly with their positions.
+    double done = 0;
+    double positions = 1;
+    int64_t bytes = 0;
+    int64_t lead = 0;
+    for (int index = 0; index < block.rank; ++index) {
+      const SlidingAxis<int64_t>& axis = block.axes[index];
+      done = done * static_cast<double>(axis.outputs) + static_cast<double>(block.first[index]);
+      positions *= static_cast<double>(axis.outputs);
+      bytes = std::max(bytes, axis.inputs * axis.input_stride);
+      const int64_t reach = block.is_transposed ? 0 : (axis.taps - 1) * axis.dilation - axis.pad_before;
+      lead += std::clamp<int64_t>(reach, 0, axis.inputs) * axis.input_stride;
+    }
+    const double box = static_cast<double>(bytes) / positions * static_cast<double>(block.positions());
+    const double share = box / static_cast<double>(layout.groups * layout.filters);
+    const auto first = lead + static_cast<int64_t>(static_cast<double>(bytes) * done / positions + box + share * static_cast<double>(block.channel));
+    if (first >= bytes) return {};
+    return {block.image + first, static_cast<std::size_t>(std::min(static_cast<int64_t>(share * static_cast<double>(block.channels)), bytes - first))};
   }
 
   void multiply(const WindowBlock& block, const FilterLayout& layout, const Filters& filters) const {
     const int64_t element = tiles_.element();
     const int64_t steps = layout.steps();
     const int64_t group_bytes = steps * element;
-    jit::TileArgs args{.b_row = layout.step_bytes(), .b_panel = layout.panel_bytes(), .width = filters.count * element};
-    const int64_t upcoming = upcoming_bytes(filters, args.b_panel);
+    const int64_t width = filters.count * element;
     const int64_t tile_rows = tiles_.tile_rows();
-    const int64_t prefetch_step = divide_up(args.b_row, divide_up(block.positions(), tile_rows));
-    int64_t prefetched = 0;
+    jit::TileArgs args{.b_row = layout.step_bytes(), .b_panel = layout.panel_bytes()};
+    std::span<const std::byte> ahead = upcoming(block, layout, filters);
+    const int64_t all_steps = filters.groups * filters.panels * block.positions() * layout.taps * steps / tile_rows / (block.is_transposed ? block.axes[block.rank - 1].grain : 1);
+    const int64_t prefetch_step = std::min<int64_t>(std::ssize(ahead) / std::max<int64_t>(all_steps, 1) + 1, 64);
     Pace pace;
     for_each_strip(block, {layout.tap_bytes(), group_bytes}, block.scratch, [&](const Strip& strip) {
       args.a_row = strip.x_row;
@@ -115,25 +139,27 @@ class DirectMethod final : public WindowMethod {
       args.depth = steps * strip.joined;
       args.taps = strip.taps;
       args.tap_count = strip.tap_count;
-      const int64_t panel_steps =
-          args.depth * args.tap_count * (upcoming > 0 ? divide_up(strip.rows, tile_rows) : strip.rows);
-      if (upcoming > 0) {
-        const int64_t left = upcoming - prefetched;
-        args.prefetch_offset = left > 0 ? filters.panels * args.b_panel + prefetched : 0;
-        args.prefetch_step = panel_steps * prefetch_step <= left ? prefetch_step : left / panel_steps;
-        prefetched += panel_steps * args.prefetch_step;
-      }
+      const int64_t panel_steps = args.depth * args.tap_count * divide_up(strip.rows, tile_rows);
+      // A few rows take all panels at once, for their sums to overlap.
+      const int64_t piece = layout.columns == 1 || strip.rows <= jit::streaming_rows ? width : layout.columns * element;
       for (int64_t i = 0; i < filters.groups; ++i) {
         args.a = strip.x + (filters.first_group + i) * group_bytes;
         args.b = filters.weights + i * filters.panels * args.b_panel;
-        args.c = strip.y + i * args.width;
-        if (layout.columns == 1) {
-          dot_tiles(args);
-        } else {
-          tiles_.tiles(args);
+        for (int64_t done = 0; done < width; done += piece, args.b += args.b_panel) {
+          args.c = strip.y + i * width + done;
+          args.width = std::min(piece, width - done);
+          const bool prefetches = !ahead.empty() && args.width <= layout.columns * element && panel_steps > 0;
+          args.prefetch_offset = prefetches ? reinterpret_cast<std::intptr_t>(ahead.data()) - reinterpret_cast<std::intptr_t>(args.b) : 0;
+          args.prefetch_step = !prefetches ? 0 : panel_steps * prefetch_step <= std::ssize(ahead) ? prefetch_step : std::ssize(ahead) / panel_steps;
+          ahead = ahead.subspan(panel_steps * args.prefetch_step);
+          if (layout.columns == 1) {
+            dot_tiles(args);
+          } else {
+            tiles_.tiles(args);
+          }
         }
       }
-      return pace.spend(strip.rows * args.depth * args.tap_count * filters.panels * filters.groups);
+      return pace.spend(panel_steps * tile_rows * filters.panels * filters.groups);
     });
   }
 
@@ -158,9 +184,8 @@ jit::Factors factors_for(DType packed) {
 }
 
 /// The filters of a block: as many as leave room beside their weights in the second-level cache.
-void choose_filters(Blocking& blocking, const FilterLayout& layout, Dim filters, Dim panel_bytes) {
-  const auto share = static_cast<int64_t>(jit::host_cpu().l2_bytes) / 4;
-  const Dim most = min(max(floor_div(share, panel_bytes), 1) * layout.columns, most_block_filters);
+void choose_filters(Blocking& blocking, const FilterLayout& layout, Dim filters, Dim panel_bytes, bool is_light) {
+  const Dim most = min(max(floor_div(cached_weight_bytes(), panel_bytes), 1) * layout.columns, is_light ? 2 * most_block_filters : most_block_filters);
   blocking.span = filters;
   blocking.channels = min(round_up(ceil_div(filters, ceil_div(filters, most)), layout.columns), filters);
   if (layout.groups > 1 && filters.is_constant() && filters.value() > 0 && filters.value() * 2 <= most_block_filters) {
@@ -199,10 +224,12 @@ KernelPlan Convolution::plan(const KernelRequest& request) const {
   Blocking blocking{.keeps_channels = !is_constant,
                     .flops = planner.taps() * depth * 2,
                     .flops_per_cycle = !tiles.is_generated() ? 4 : 128 / tiles.element() * layout.step_depth()};
-  choose_filters(blocking, layout, filters, panel_bytes);
+  // A pointwise convolution whose weights stay in cache gains more from wide blocks than from tall ones.
+  const bool is_light = taps == 1 && is_constant && range_of(ceil_div(filters, layout.columns) * panel_bytes).highest <= cached_weight_bytes();
+  choose_filters(blocking, layout, filters, panel_bytes, is_light);
   blocking.cells =
       max(floor_div(floor_div(block_bytes / tiles.element(), max(blocking.channels, 8)), planner.cell_size()),
-          planner.cell_size() == 1 ? least_positions : least_positions / 2);
+          planner.cell_size() == 1 && !is_light ? least_positions : least_positions / 2);
   blocking.scratch_bytes = planner.table_bytes();
 
   Tensor packed;
