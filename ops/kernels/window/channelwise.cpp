@@ -76,7 +76,8 @@ class ChannelMethod final : public WindowMethod {
     }
     line_taps_ = axis.taps.value();
     stride_ = axis.stride.value();
-    sliding_code_ = jit::compile_sliding_tiles(cache, static_cast<int>(line_taps_), static_cast<int>(stride_), vector_bytes_);
+    sliding_code_ =
+        jit::compile_sliding_tiles(cache, static_cast<int>(line_taps_), static_cast<int>(stride_), vector_bytes_);
   }
 
   void compute(const KernelArgs& args, const WindowBlock& block) const noexcept override {

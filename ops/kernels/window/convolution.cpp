@@ -20,6 +20,10 @@ namespace {
 
 using std::int64_t;
 
+int64_t tune(const char* n, int64_t d) {
+  const char* v = getenv(n);
+  return v ? atoll(v) : d;
+}
 enum Operand { image_operand, weights_operand, zeros_operand };
 
 template <typename T>
@@ -32,7 +36,7 @@ struct FilterSlots {
 
 /// The results of a block are still in the first-level cache for its epilogue, unless that leaves it too few positions
 /// to pay for fetching its weights.
-constexpr int64_t block_bytes = 16 << 10;
+constexpr int64_t block_bytes = 24 << 10;
 constexpr int64_t least_positions = 96;
 constexpr int64_t most_block_filters = 64;
 
@@ -94,7 +98,8 @@ class DirectMethod final : public WindowMethod {
 
   /// What the blocks after this one will miss in the second-level cache: their weights if those are many, and otherwise
   /// this block's share of the pixels that the next box adds.
-  std::span<const std::byte> upcoming(const WindowBlock& block, const FilterLayout& layout, const Filters& filters) const {
+  std::span<const std::byte> upcoming(const WindowBlock& block, const FilterLayout& layout,
+                                      const Filters& filters) const {
     if (packed_ && static_cast<int64_t>(packed_.bytes()) > cached_weight_bytes()) {
       const std::span all(static_cast<const std::byte*>(packed_.data()), packed_.bytes());
       const auto bytes = static_cast<std::size_t>(filters.groups * filters.panels * layout.panel_bytes());
@@ -116,9 +121,12 @@ class DirectMethod final : public WindowMethod {
     }
     const double box = static_cast<double>(bytes) / positions * static_cast<double>(block.positions());
     const double share = box / static_cast<double>(layout.groups * layout.filters);
-    const auto first = lead + static_cast<int64_t>(static_cast<double>(bytes) * done / positions + box + share * static_cast<double>(block.channel));
+    const auto first = lead + static_cast<int64_t>(static_cast<double>(bytes) * done / positions + box +
+                                                   share * static_cast<double>(block.channel));
     if (first >= bytes) return {};
-    return {block.image + first, static_cast<std::size_t>(std::min(static_cast<int64_t>(share * static_cast<double>(block.channels)), bytes - first))};
+    return {block.image + first,
+            static_cast<std::size_t>(
+                std::min(static_cast<int64_t>(share * static_cast<double>(block.channels)), bytes - first))};
   }
 
   void multiply(const WindowBlock& block, const FilterLayout& layout, const Filters& filters) const {
@@ -129,7 +137,8 @@ class DirectMethod final : public WindowMethod {
     const int64_t tile_rows = tiles_.tile_rows();
     jit::TileArgs args{.b_row = layout.step_bytes(), .b_panel = layout.panel_bytes()};
     std::span<const std::byte> ahead = upcoming(block, layout, filters);
-    const int64_t all_steps = filters.groups * filters.panels * block.positions() * layout.taps * steps / tile_rows / (block.is_transposed ? block.axes[block.rank - 1].grain : 1);
+    const int64_t all_steps = filters.groups * filters.panels * block.positions() * layout.taps * steps / tile_rows /
+                              (block.is_transposed ? block.axes[block.rank - 1].grain : 1);
     const int64_t prefetch_step = std::min<int64_t>(std::ssize(ahead) / std::max<int64_t>(all_steps, 1) + 1, 64);
     Pace pace;
     for_each_strip(block, {layout.tap_bytes(), group_bytes}, block.scratch, [&](const Strip& strip) {
@@ -141,16 +150,21 @@ class DirectMethod final : public WindowMethod {
       args.tap_count = strip.tap_count;
       const int64_t panel_steps = args.depth * args.tap_count * divide_up(strip.rows, tile_rows);
       // A few rows take all panels at once, for their sums to overlap.
-      const int64_t piece = layout.columns == 1 || strip.rows <= jit::streaming_rows ? width : layout.columns * element;
+      const int64_t piece =
+          mode_ == 2 || layout.columns == 1 || strip.rows <= jit::streaming_rows ? width : layout.columns * element;
       for (int64_t i = 0; i < filters.groups; ++i) {
         args.a = strip.x + (filters.first_group + i) * group_bytes;
         args.b = filters.weights + i * filters.panels * args.b_panel;
         for (int64_t done = 0; done < width; done += piece, args.b += args.b_panel) {
           args.c = strip.y + i * width + done;
           args.width = std::min(piece, width - done);
-          const bool prefetches = !ahead.empty() && args.width <= layout.columns * element && panel_steps > 0;
-          args.prefetch_offset = prefetches ? reinterpret_cast<std::intptr_t>(ahead.data()) - reinterpret_cast<std::intptr_t>(args.b) : 0;
-          args.prefetch_step = !prefetches ? 0 : panel_steps * prefetch_step <= std::ssize(ahead) ? prefetch_step : std::ssize(ahead) / panel_steps;
+          const bool prefetches =
+              mode_ == 0 && !ahead.empty() && args.width <= layout.columns * element && panel_steps > 0;
+          args.prefetch_offset =
+              prefetches ? reinterpret_cast<std::intptr_t>(ahead.data()) - reinterpret_cast<std::intptr_t>(args.b) : 0;
+          args.prefetch_step = !prefetches                                        ? 0
+                               : panel_steps * prefetch_step <= std::ssize(ahead) ? prefetch_step
+                                                                                  : std::ssize(ahead) / panel_steps;
           ahead = ahead.subspan(panel_steps * args.prefetch_step);
           if (layout.columns == 1) {
             dot_tiles(args);
@@ -163,6 +177,7 @@ class DirectMethod final : public WindowMethod {
     });
   }
 
+  int64_t mode_ = tune("MODE", 0);
   Tiles tiles_;
   FilterLayout layout_;
   Tensor packed_;
@@ -185,7 +200,8 @@ jit::Factors factors_for(DType packed) {
 
 /// The filters of a block: as many as leave room beside their weights in the second-level cache.
 void choose_filters(Blocking& blocking, const FilterLayout& layout, Dim filters, Dim panel_bytes, bool is_light) {
-  const Dim most = min(max(floor_div(cached_weight_bytes(), panel_bytes), 1) * layout.columns, is_light ? 2 * most_block_filters : most_block_filters);
+  const Dim most = min(max(floor_div(cached_weight_bytes(), panel_bytes), 1) * layout.columns,
+                       tune("MF", is_light ? 2 * most_block_filters : most_block_filters));
   blocking.span = filters;
   blocking.channels = min(round_up(ceil_div(filters, ceil_div(filters, most)), layout.columns), filters);
   if (layout.groups > 1 && filters.is_constant() && filters.value() > 0 && filters.value() * 2 <= most_block_filters) {
@@ -225,11 +241,12 @@ KernelPlan Convolution::plan(const KernelRequest& request) const {
                     .flops = planner.taps() * depth * 2,
                     .flops_per_cycle = !tiles.is_generated() ? 4 : 128 / tiles.element() * layout.step_depth()};
   // A pointwise convolution whose weights stay in cache gains more from wide blocks than from tall ones.
-  const bool is_light = taps == 1 && is_constant && range_of(ceil_div(filters, layout.columns) * panel_bytes).highest <= cached_weight_bytes();
+  const bool is_light = taps == 1 && is_constant &&
+                        range_of(ceil_div(filters, layout.columns) * panel_bytes).highest <= cached_weight_bytes();
   choose_filters(blocking, layout, filters, panel_bytes, is_light);
-  blocking.cells =
-      max(floor_div(floor_div(block_bytes / tiles.element(), max(blocking.channels, 8)), planner.cell_size()),
-          planner.cell_size() == 1 && !is_light ? least_positions : least_positions / 2);
+  blocking.cells = max(
+      floor_div(floor_div(tune("BB", block_bytes) / tiles.element(), max(blocking.channels, 8)), planner.cell_size()),
+      planner.cell_size() == 1 && !is_light ? tune("LP", least_positions) : tune("LP", least_positions) / 2);
   blocking.scratch_bytes = planner.table_bytes();
 
   Tensor packed;

@@ -9,6 +9,10 @@ namespace shapevm::ops {
 namespace {
 
 using std::int64_t;
+int64_t tune(const char* n, int64_t d) {
+  const char* v = getenv(n);
+  return v ? atoll(v) : d;
+}
 
 /// With fewer channels, the transforms cost more than they save.
 constexpr int64_t least_depth = 32;
@@ -57,7 +61,7 @@ std::optional<PointLayout> choose_scheme(Planner& planner, const FilterLayout& l
   const bool is_exact = !is_float(layout.source);
   const auto attempt = [&](int outputs, int64_t chunks, int64_t most_bytes) -> std::optional<PointLayout> {
     const auto last_taps = static_cast<int>(taps - (chunks - 1) * outputs);
-    const int64_t filters = axes == 2 ? 32 : 64;
+    const int64_t filters = tune("WF", axes == 2 ? 32 : 64);
     PointLayout points{{outputs, chunks > 1 ? std::max(last_taps, outputs) : last_taps, is_exact},
                        axes,
                        chunks,
@@ -331,8 +335,8 @@ std::optional<Winograd> Winograd::choose(Planner& planner, const FilterLayout& l
   method.weights_ = transformed_filters(planner, *points, layout, packed);
 
   for (const int i : windowed) axes[i].grain = axes[i].dilation * points->scheme.outputs;
-  const int64_t tiles =
-      std::clamp(box_bytes / (points->points() * layout.steps() * 4) / 6 * 6, least_tiles, most_tiles);
+  const int64_t tiles = std::clamp(tune("WB", box_bytes) / (points->points() * layout.steps() * 4) / 6 * 6,
+                                   tune("WT", least_tiles), most_tiles);
   // The tiles that only later chunks read are transformed for two boxes, so a box has several times as many.
   const int64_t cells = std::min(std::max(divide_up(tiles, phases), 3 * (points->chunks - 1)), most_tiles);
   blocking.channels = std::min(points->panels * layout.columns, layout.filters);
