@@ -56,6 +56,23 @@ def test_fused_matmul():
     check("FusedMatMul", floats(4, 2, 3, 5), floats(2, 3, 4, 6), transBatchA=1, transA=1)
 
 
+def test_layers_with_their_activations():
+    a, b, c = X[0], floats(4, 12), floats(4)
+    check("FusedGemm", a, b, c, transB=1, alpha=0.5, activation="Relu")
+    check("FusedGemm", a, b, transB=1, activation="HardSigmoid", activation_alpha=0.1, activation_beta=0.4)
+    image, weights = floats(1, 3, 6, 6), floats(4, 3, 3, 3)
+    check("FusedConv", image, weights, c, floats(1, 4, 6, 6), pads=[1] * 4, activation="Relu")
+    check("FusedConv", image, weights, activation="Sigmoid")
+    for name, parameters in {"Clip": [0.0, 2.0], "HardSigmoid": [0.1, 0.4], "LeakyRelu": [0.3]}.items():
+        check("FusedConv", image, weights, c, strides=[2, 2], activation=name, activation_params=parameters)
+
+
+def test_quantization_to_16_bits():
+    scale, zero = np.float32([0.01, 0.02, 0.03, 0.001, 0.1]), ints([5, -9, 0, 30000, 1], np.int16)
+    check("QuantizeLinear", X * 50, scale, zero)
+    check("DequantizeLinear", ints(X * 1000, np.int16), scale, zero, axis=1)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 @pytest.mark.parametrize("skip_shape", [(2, 5, 12), (1, 5, 12), (5, 12)])
 def test_skip_normalizations(dtype, skip_shape):

@@ -4,6 +4,7 @@
 
 #include "ops/kernels/loop/planes.hpp"
 #include "ops/kernels/run_context.hpp"
+#include "ops/kernels/slots.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -24,16 +25,17 @@ class LoopKernel final : public Kernel {
         formula_(formula) {}
 
   bool run(const KernelArgs& args) const noexcept override {
+    const int64_t* sizes = slots_after<LoopSlots>(args);
     const int64_t units = args.end - args.begin;
     // A copy polls by itself, and needs its whole box to choose good tiles.
-    const int64_t unit_elements = is_copy_ ? 0 : whole_rows_ ? args.slots[rank_] : loop_unit_elements;
+    const int64_t unit_elements = is_copy_ ? 0 : whole_rows_ ? sizes[rank_ - 1] : loop_unit_elements;
     if (units > 1 && units * unit_elements > elements_per_poll) [[unlikely]] {
       const int64_t step = std::max<int64_t>(elements_per_poll / unit_elements, 1);
       for (int64_t first = args.begin; first < args.end && run_may_continue(); first += step) {
         run_part(args, first, std::min(first + step, args.end));
       }
-    } else if (units == args.slots[0]) [[likely]] {
-      loop_->run(args.data, args.slots + 1, args.slots + 1 + rank_, args.scratch);
+    } else if (units == read_slots<LoopSlots>(args).units) [[likely]] {
+      loop_->run(args.data, sizes, sizes + rank_, args.scratch);
     } else {
       run_part(args, args.begin, args.end);
     }
@@ -46,7 +48,7 @@ class LoopKernel final : public Kernel {
  private:
   /// A range in row-major order is at most two boxes per axis.
   [[gnu::noinline]] void run_part(const KernelArgs& args, int64_t first, int64_t last) const {
-    const int64_t* sizes = args.slots + 1;
+    const int64_t* sizes = slots_after<LoopSlots>(args);
     const int64_t* strides = sizes + rank_;
     const auto operands = static_cast<std::ptrdiff_t>(element_sizes_.size());
     const int split_rank = whole_rows_ ? rank_ - 1 : rank_;
@@ -57,7 +59,7 @@ class LoopKernel final : public Kernel {
       total *= sizes[axis];
     }
     const int64_t unit = whole_rows_ ? 1 : loop_unit_elements;
-    const int64_t end = last == args.slots[0] ? total : last * unit;
+    const int64_t end = last == read_slots<LoopSlots>(args).units ? total : last * unit;
     for (int64_t position = first * unit; position < end;) {
       void* data[max_loop_operands];
       int64_t box[max_loop_rank];

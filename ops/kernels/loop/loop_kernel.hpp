@@ -8,7 +8,12 @@ namespace shapevm::ops {
 /// Elements per unit of work. A formula that reduces rows has one row per unit instead.
 inline constexpr std::int64_t loop_unit_elements = 1024;
 
-/// Its slots are the number of units, then the sizes and the strides as FormulaLoop::run takes them.
+/// The sizes and the strides follow, as FormulaLoop::run takes them.
+template <typename T>
+struct LoopSlots {
+  T units;
+};
+
 std::shared_ptr<const Kernel> make_loop_kernel(std::shared_ptr<const FormulaLoop> loop, const Formula& formula,
                                                int operands, int rank);
 

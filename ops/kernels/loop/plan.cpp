@@ -4,6 +4,7 @@
 
 #include "ops/kernels/loop/joined_rows.hpp"
 #include "ops/kernels/loop/loop_kernel.hpp"
+#include "ops/kernels/slots.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -110,8 +111,7 @@ KernelPlan plan_loop(const KernelRequest& request, const Formula& formula) {
     plan.unit_flops = min(elements, loop_unit_elements) * flops_per_element(formula);
   }
   plan.scratch_bytes = loop->scratch_bytes(row.size);
-  plan.slots.push_back(plan.work);
-  plan.slots.insert(plan.slots.end(), sizes.begin(), sizes.end());
+  plan.slots = pack_slots(LoopSlots<Dim>{plan.work}, sizes);
   for (const Axis& axis : axes) plan.slots.insert(plan.slots.end(), axis.strides.begin(), axis.strides.end());
   return plan;
 }
