@@ -22,13 +22,20 @@ constexpr char name_prefix = '.';
 bool is_bundle(std::string_view bytes) { return bytes.starts_with(signature); }
 
 std::string write_bundle(const bytecode::Program& program) {
-  std::string text = bytecode::to_json({{}, program.functions, program.comment, program.metadata, program.provenance});
+  std::vector<bytecode::Constant> in_text;
+  std::vector<NamedTensor> weights;
+  for (const auto& [name, value] : program.constants) {
+    if (safetensors::can_hold(value)) {
+      weights.push_back({name_prefix + name, value});
+    } else {
+      in_text.push_back({name, value});
+    }
+  }
+  std::string text =
+      bytecode::to_json({in_text, program.functions, program.comment, program.metadata, program.provenance});
   text.append(-(text_start + text.size()) % 64, ' ');  // The weights then lie aligned.
   const std::uint64_t length = text.size();
   std::string bytes = cat({signature, std::string_view(reinterpret_cast<const char*>(&length), sizeof length), text});
-
-  std::vector<NamedTensor> weights;
-  for (const auto& [name, value] : program.constants) weights.push_back({name_prefix + name, value});
   safetensors::append(bytes, weights);
   return bytes;
 }

@@ -37,6 +37,7 @@ std::vector<Dimension> dimensions_of(const std::vector<bytecode::Dimension>& sha
 ValueInfo declared(const bytecode::Input& input, const bytecode::Program& program) {
   ValueInfo info{input.name, input.dtype, input.kind == ValueKind::sequence, input.kind};
   if (input.shape) info.shape = dimensions_of(*input.shape);
+  if (is_optional(input.kind)) info.default_value = Tensor::none(input.dtype);
   if (!input.default_constant.empty()) {
     info.default_value = std::ranges::find(program.constants, input.default_constant, &bytecode::Constant::name)->value;
     keep_weight(info.default_value);

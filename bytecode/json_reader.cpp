@@ -67,7 +67,7 @@ std::vector<std::string> read_names(Value list) {
 DType read_dtype(Value value) {
   if (const std::optional<DType> dtype = dtype_named(value.string())) return *dtype;
   std::vector<std::string> known;
-  for (int i = 0; i <= static_cast<int>(DType::float64); ++i) known.emplace_back(name_of(static_cast<DType>(i)));
+  for (int i = 0; i < dtype_count; ++i) known.emplace_back(name_of(static_cast<DType>(i)));
   value.fail(cat({"unknown dtype ", quote(value.string()), " (the dtypes are ", join(known), ")"}));
 }
 
@@ -267,7 +267,7 @@ void add_literal_defaults(Program& program, std::vector<LiteralDefault> defaults
 }
 
 Input read_input(Value object) {
-  check_keys(object, {"name", "dtype", "shape", "sequence", "default"});
+  check_keys(object, {"name", "dtype", "shape", "sequence", "kind", "default"});
   Input input{read_name(require(object, "name")), read_dtype(require(object, "dtype"))};
   if (const std::optional<Value> shape = find(object, "shape")) {
     input.shape.emplace();
@@ -277,8 +277,15 @@ Input read_input(Value object) {
   if (const std::optional<Value> sequence = find(object, "sequence"); sequence && sequence->boolean()) {
     input.kind = ValueKind::sequence;
   }
-  if (input.kind == ValueKind::sequence && input.shape)
-    object.fail("a sequence has no 'shape': its items may have any");
+  if (const std::optional<Value> kind = find(object, "kind")) {
+    if (!input.is_tensor()) kind->fail("an input has 'sequence' or 'kind', not both");
+    if (!kind_named(kind->string())) kind->fail(cat({"unknown kind ", quote(kind->string())}));
+    input.kind = *kind_named(kind->string());
+  }
+  if (input.shape && !input.is_tensor()) {
+    object.fail(input.kind != ValueKind::sequence ? "only a plain tensor has a 'shape'"
+                                                  : "a sequence has no 'shape': its items may have any");
+  }
   const std::optional<Value> fallback = find(object, "default");
   if (fallback && fallback->kind() == Kind::string) input.default_constant = read_name(*fallback);
   return input;
@@ -347,6 +354,11 @@ Tensor read_constant(Value object) {
     if (element.kind() == Kind::array) element.fail("a constant's data is one flat list, in row-major order");
   }
   if (data.size() != count) data.fail(cat({"shape ", shape, " needs ", count, " numbers, not ", data.size()}));
+  if (dtype == DType::string) {
+    std::vector<std::string_view> texts;
+    for (const Value element : data.elements()) texts.push_back(element.string());
+    return Tensor::strings(shape, texts);
+  }
   Tensor tensor = Tensor::zeros(dtype, shape);
   auto* next = static_cast<char*>(tensor.mutable_data());
   for (const Value element : data.elements()) {

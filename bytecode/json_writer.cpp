@@ -9,6 +9,7 @@
 #include "core/files/safetensors.hpp"
 #include "core/json.hpp"
 #include "core/text.hpp"
+#include "core/utf8.hpp"
 
 namespace shapevm::bytecode {
 namespace {
@@ -95,7 +96,11 @@ std::string input_json(const Input& input) {
     for (const Dimension& dimension : *input.shape) dimensions.push_back(dimension_json(dimension));
     parts.push_back(member("shape", list(dimensions)));
   }
-  if (input.kind == ValueKind::sequence) parts.push_back(member("sequence", "true"));
+  if (input.kind == ValueKind::sequence) {
+    parts.push_back(member("sequence", "true"));
+  } else if (!input.is_tensor()) {
+    parts.push_back(member("kind", quoted(name_of(input.kind))));
+  }
   add_text(parts, "default", input.default_constant);
   return object(parts);
 }
@@ -138,7 +143,16 @@ std::string constant_json(const Constant& constant) {
   std::string data = "[";
   for (std::size_t i = 0, count = static_cast<std::size_t>(value.size()); i < count; ++i) {
     if (i > 0) data += ", ";
-    data += number_json(load(value, i));
+    if (value.dtype() != DType::string) {
+      data += number_json(load(value, i));
+      continue;
+    }
+    const std::string_view text = value.string_at(static_cast<std::int64_t>(i));
+    if (!utf8::is_valid(text)) {
+      throw Error(ErrorCode::unsupported,
+                  cat({"JSON cannot hold ", quote(text), " of constant ", quote(constant.name), ": it is not UTF-8"}));
+    }
+    data += quoted(text);
   }
   return member(constant.name, object({member("dtype", quoted(name_of(value.dtype()))),
                                        member("shape", cat({value.shape()})), member("data", data + "]")}));
@@ -165,6 +179,7 @@ bool belongs_inline(const Constant& constant) {
   constexpr std::int64_t most_elements = 16;
   const Tensor& value = constant.value;
   if (constant.name == "__metadata__") return true;  // safetensors reserves the name.
+  if (!safetensors::can_hold(value)) return true;
   if (value.size() > most_elements) return false;
   const std::size_t element = size_of(value.dtype());
   for (std::size_t i = 0; i < value.bytes() / element; ++i) {

@@ -8,6 +8,7 @@
 #include "core/half.hpp"
 #include "core/object.hpp"
 #include "core/text.hpp"
+#include "core/tiny.hpp"
 #include "shapevm/error.hpp"
 
 namespace shapevm::bytecode {
@@ -20,19 +21,12 @@ long double exact_value(const Number& number) {
   return number.integer;
 }
 
-/// Rounds to an odd significand, so that narrowing the result again rounds as one step would.
-float round_to_odd(long double value) {
-  const auto nearest = static_cast<float>(value);
-  if (nearest == value || std::isnan(nearest)) return nearest;
-  const auto toward_zero = std::bit_cast<std::uint32_t>(nearest) - (std::abs(nearest) > std::abs(value) ? 1 : 0);
-  return std::bit_cast<float>(toward_zero | 1U);
-}
-
 std::uint64_t integer_bits(const Number& number, DType dtype) {
   const long double value = exact_value(number);
-  const int width = dtype == DType::boolean ? 1 : 8 * static_cast<int>(size_of(dtype));
+  const int width = dtype == DType::boolean ? 1 : traits_of(dtype).bits;
   const auto half_range = static_cast<long double>(std::uint64_t{1} << (width - 1));
-  const long double lowest = dtype == DType::boolean || is_unsigned(dtype) ? 0 : -half_range;
+  const long double lowest =
+      dtype == DType::boolean || is_unsigned(dtype) || family_of(dtype) == DTypeFamily::tiny_unsigned ? 0 : -half_range;
   const bool is_real = number.kind == Number::Kind::real;
   if (!(value >= lowest && value < lowest + 2 * half_range) || (is_real && number.real != std::trunc(number.real))) {
     throw Error(ErrorCode::invalid_program, cat({dtype, " cannot hold ", to_string(number)}));
@@ -45,6 +39,11 @@ std::uint64_t integer_bits(const Number& number, DType dtype) {
 }
 
 std::uint64_t element_bits(const Number& number, DType dtype) {
+  const bool has_no_form =
+      dtype == DType::string || (is_tiny_float(dtype) && traits_of(dtype).bits < 8 && std::isnan(number.real));
+  if (has_no_form) throw Error(ErrorCode::invalid_program, cat({dtype, " cannot hold ", to_string(number)}));
+  if (is_tiny_float(dtype)) return TinyRounding(dtype, false)(round_to_odd(exact_value(number)));
+  if (is_tiny_integer(dtype)) return integer_bits(number, dtype) & ((1U << traits_of(dtype).bits) - 1);
   switch (dtype) {
     case DType::float16:
       return to_float16(round_to_odd(exact_value(number)));
@@ -83,6 +82,10 @@ Number load(const Tensor& tensor, std::size_t index) {
   if (dtype == DType::bfloat16) return real(shortest(from_bfloat16(static_cast<std::uint16_t>(bits))));
   if (dtype == DType::float32) return real(shortest(std::bit_cast<float>(static_cast<std::uint32_t>(bits))));
   if (dtype == DType::float64) return real(std::bit_cast<double>(bits));
+  if (is_tiny(dtype)) {
+    const float value = from_tiny(dtype, static_cast<std::uint8_t>(bits));
+    return is_tiny_float(dtype) ? real(value) : Number{Number::Kind::integer, static_cast<std::int64_t>(value)};
+  }
   if (dtype == DType::boolean) return {Number::Kind::boolean, bits != 0 ? 1 : 0};
   const std::size_t spare = is_unsigned(dtype) ? 0 : 64 - 8 * size_of(dtype);
   const std::int64_t value = static_cast<std::int64_t>(bits << spare) >> spare;

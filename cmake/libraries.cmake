@@ -1,7 +1,7 @@
 # The static and the shared library, from one set of objects.
 
 file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS vm/*.cpp ops/kernels/*.cpp
-     core/tensor.cpp shape/interpreter.cpp ops/sequence.cpp api/vm.cpp)
+     core/tensor.cpp shape/interpreter.cpp ops/sequence.cpp ops/types/strings.cpp ops/types/patterns.cpp api/vm.cpp)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
      core/*.cpp shape/*.cpp bytecode/*.cpp jit/*.cpp ops/*.cpp onnx/*.cpp vm/*.cpp compiler/*.cpp api/*.cpp)
 # Code that runs only while loading is built with -O1, which compiles about twice as fast.

@@ -7,9 +7,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string_view>
 
 #include "core/bytes.hpp"
+#include "shapevm/tensor.hpp"
 
 namespace shapevm {
 
@@ -18,5 +20,8 @@ inline std::string_view string_at(const void* elements, std::int64_t position) {
   if (record == nullptr) return "";
   return {record + sizeof(std::size_t), load_at<std::size_t>(record)};
 }
+
+/// `text_at(position)` is asked twice for each element, and its answer must last only until the next call.
+Tensor make_strings(Tensor::Shape shape, const std::function<std::string_view(std::int64_t)>& text_at);
 
 }  // namespace shapevm

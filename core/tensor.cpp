@@ -59,28 +59,6 @@ Tensor uninitialized(DType dtype, Tensor::Shape shape, std::size_t extra = 0) {
   return describe(object, dtype, shape, object + 1);
 }
 
-/// `text_at(i)` gives element i.
-template <typename TextAt>
-Tensor with_strings(Tensor::Shape shape, const TextAt& text_at) {
-  const auto count = static_cast<std::int64_t>(checked_bytes(DType::string, shape) / size_of(DType::string));
-  const auto record_bytes = [](std::string_view text) {
-    return text.empty() ? 0 : sizeof text.size() + text.size() + 1;
-  };
-  std::size_t extra = 0;
-  for (std::int64_t i = 0; i < count; ++i) extra += record_bytes(text_at(i));
-  Tensor tensor = uninitialized(DType::string, shape, extra);
-  char* record = static_cast<char*>(tensor.mutable_data()) + tensor.bytes();
-  for (std::int64_t i = 0; i < count; ++i) {
-    const std::string_view text = text_at(i);
-    store_at<const char*>(tensor.mutable_data(), i, text.empty() ? nullptr : record);
-    if (text.empty()) continue;
-    store_at(record, 0, text.size());
-    *std::copy(text.begin(), text.end(), record + sizeof text.size()) = 0;
-    record += record_bytes(text);
-  }
-  return tensor;
-}
-
 std::vector<std::int64_t> shape_from(Tensor::Sizes sizes) {
   std::vector<std::int64_t> shape;
   for (const Tensor::Size size : sizes) shape.push_back(size.value);
@@ -125,6 +103,26 @@ const Tensor& owner_of(const Tensor& tensor) noexcept {
   return object->destroy == destroy_as<View> ? static_cast<const View*>(object)->owner : tensor;
 }
 
+Tensor make_strings(Tensor::Shape shape, const std::function<std::string_view(std::int64_t)>& text_at) {
+  const auto count = static_cast<std::int64_t>(checked_bytes(DType::string, shape) / size_of(DType::string));
+  const auto record_bytes = [](std::string_view text) {
+    return text.empty() ? 0 : sizeof text.size() + text.size() + 1;
+  };
+  std::size_t extra = 0;
+  for (std::int64_t i = 0; i < count; ++i) extra += record_bytes(text_at(i));
+  Tensor tensor = uninitialized(DType::string, shape, extra);
+  char* record = static_cast<char*>(tensor.mutable_data()) + tensor.bytes();
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::string_view text = text_at(i);
+    store_at<const char*>(tensor.mutable_data(), i, text.empty() ? nullptr : record);
+    if (text.empty()) continue;
+    store_at(record, 0, text.size());
+    *std::copy(text.begin(), text.end(), record + sizeof text.size()) = 0;
+    record += record_bytes(text);
+  }
+  return tensor;
+}
+
 Tensor make_sequence(DType dtype, std::vector<Tensor> items, ValueKind kind) {
   auto* sequence = new Sequence;
   sequence->kind = kind;
@@ -160,7 +158,7 @@ Tensor Tensor::zeros(DType dtype, Shape shape) {
 }
 
 Tensor Tensor::copy_of(DType dtype, Shape shape, const void* data) {
-  if (dtype == DType::string) return with_strings(shape, [&](std::int64_t i) { return shapevm::string_at(data, i); });
+  if (dtype == DType::string) return make_strings(shape, [&](std::int64_t i) { return shapevm::string_at(data, i); });
   Tensor tensor = uninitialized(dtype, shape);
   std::copy_n(static_cast<const char*>(data), tensor.bytes(), static_cast<char*>(tensor.mutable_data()));
   return tensor;
@@ -183,7 +181,7 @@ Tensor Tensor::borrow(DType dtype, Shape shape, const void* data, void (*release
 Tensor Tensor::strings(Shape shape, std::span<const std::string_view> texts) {
   const std::size_t count = checked_bytes(DType::string, shape) / size_of(DType::string);
   if (texts.size() != count) misuse({"string", shape, " has ", count, " elements, not ", texts.size()});
-  return with_strings(shape, [&](std::int64_t i) { return texts[i]; });
+  return make_strings(shape, [&](std::int64_t i) { return texts[i]; });
 }
 
 Tensor Tensor::zeros(DType dtype, Sizes shape) { return zeros(dtype, shape_from(shape)); }

@@ -9,6 +9,7 @@
 
 #include "core/limits.hpp"
 #include "core/text.hpp"
+#include "onnx/compose.hpp"
 #include "shapevm/error.hpp"
 
 namespace shapevm::onnx {
@@ -174,9 +175,12 @@ Values Body::emit_as_held(const ops::Operator& op, std::span<const Argument> arg
 }
 
 Value Body::widened(Value value) {
-  if (!value || value.stands_for || !is_half(value.dtype()) || !value.type().is_tensor()) return value;
+  if (!value || value.stands_for || !value.type().is_tensor()) return value;
+  const DType dtype = value.dtype();
+  if (!is_half(dtype) && !is_tiny_integer(dtype)) return value;
+  const char* wide = is_half(dtype) ? "float32" : family_of(dtype) == DTypeFamily::tiny_signed ? "int8" : "uint8";
   const Argument operand[] = {value};
-  return {this, emit_as_held(*ops::find_operator("cast"), operand, {{{"dtype", "float32"}}}, 1)[0].id, value.dtype()};
+  return {this, emit_as_held(*ops::find_operator("cast"), operand, {{{"dtype", wide}}}, 1)[0].id, dtype};
 }
 
 Values Body::emit(const ops::Operator& op, std::span<const Argument> args, Attributes attrs, std::size_t output_count,
@@ -201,6 +205,8 @@ Values Body::emit(const ops::Operator& op, std::span<const Argument> args, Attri
 }
 
 void Body::move(Value to, Value from) {
+  // A loop's body may give a plain value for an optional one, and the reverse.
+  from = is_optional(to.type().kind) ? as_optional(from) : held_by_optional(from);
   if (to.type() != from.type()) {
     throw Error(ErrorCode::invalid_program,
                 cat({"a value is ", type_text(to.type()), " on one path and ", type_text(from.type()), " on another"}));

@@ -27,7 +27,7 @@ constexpr bool is_half(DType dtype) { return dtype == DType::float16 || dtype ==
 struct Value {
   Body* code = nullptr;
   std::size_t id = 0;
-  /// The 16-bit float that the model takes this float32 register for, if any.
+  /// The 16-bit float that the model takes this float32 register for, or the tiny integer for one of bytes.
   std::optional<DType> stands_for = {};
 
   explicit operator bool() const { return code != nullptr; }
@@ -91,7 +91,8 @@ class Body {
   /// The same with no widening: the operator gets each register as it is held, and the results have its own dtypes.
   Values emit_as_held(const ops::Operator& op, std::span<const Argument> args, Attributes attrs,
                       std::size_t output_count, Values into = {});
-  /// A 16-bit float tensor as a float32 register that stands for it. Anything else as it is.
+  /// A 16-bit float tensor as a float32 register that stands for it, and tiny integers as bytes. Anything else as it
+  /// is.
   Value widened(Value value);
   void move(Value to, Value from);
   /// A new register that holds `value`.

@@ -95,13 +95,21 @@ Value cast(Value x, DType dtype) {
   return result;
 }
 
-Value widen(Value x) { return x && is_half(x.dtype()) ? cast(x, DType::float32) : x; }
+Value widen(Value x) { return x && (is_half(x.dtype()) || is_tiny_float(x.dtype())) ? cast(x, DType::float32) : x; }
 
 Value rounded(Value x) { return x.stands_for ? cast_as_held(x, *x.stands_for) : x; }
 
 Value held_wide(Value sequence) {
   if (!is_half(sequence.held().dtype())) return sequence;
   return {sequence.code, cast_as_held(sequence, DType::float32).id, sequence.dtype()};
+}
+
+Value as_optional(Value x) { return is_optional(x.type().kind) ? x : emit_as_held("optional_construct", {rounded(x)}); }
+
+Value held_by_optional(Value x) {
+  if (!is_optional(x.type().kind)) return x;
+  const Value value = emit_as_held("optional_value", {x});
+  return value.type().is_tensor() ? value : held_wide(value);
 }
 
 bool is_always(Value x, bool truth) {

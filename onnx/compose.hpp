@@ -46,12 +46,16 @@ void require(Value condition, const char* message);
 
 /// Free if `x` has that dtype. An omitted `x` stays omitted. A cast to a 16-bit float does not round.
 Value cast(Value x, DType dtype);
-/// A 16-bit float as float32. Anything else as it is.
+/// A float of 16 bits or fewer as float32. Anything else as it is.
 Value widen(Value x);
 /// `x` in a register of the dtype that the model sees, which rounds a 16-bit float. An omitted `x` stays omitted.
 Value rounded(Value x);
 /// A sequence of 16-bit floats as one that is held in float32, as every sequence that an instruction sees must be.
 Value held_wide(Value sequence);
+/// An optional that holds `x`, in the dtype that the model sees. An optional stays as it is.
+Value as_optional(Value x);
+/// What an optional holds, with the check that it holds something. Anything else stays as it is.
+Value held_by_optional(Value x);
 /// Whether `x` is a constant with the one bool `truth`.
 bool is_always(Value x, bool truth);
 

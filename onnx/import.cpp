@@ -11,13 +11,20 @@
 namespace shapevm::onnx {
 namespace {
 
+ValueKind kind_of(const Declaration& declaration) {
+  using enum ValueKind;
+  if (declaration.is_optional) return declaration.is_sequence ? optional_sequence : optional_tensor;
+  if (!declaration.is_map) return declaration.is_sequence ? sequence : tensor;
+  if (dtype_of(declaration.key_type) == DType::string) return declaration.is_sequence ? string_maps : string_map;
+  return declaration.is_sequence ? integer_maps : integer_map;
+}
+
 bytecode::Input declare_input(const Declaration& declaration) {
   const std::optional<DType> dtype = dtype_of(declaration.element_type);
   if (declaration.name.empty()) refuse("an input of the model has no name");
   if (!dtype) refuse(cat({"input ", quote(declaration.name), " has no dtype"}));
-  bytecode::Input input{.name = std::string(declaration.name), .dtype = *dtype};
-  if (declaration.is_sequence) input.kind = ValueKind::sequence;
-  if (!declaration.shape || declaration.is_sequence) return input;
+  bytecode::Input input{.name = std::string(declaration.name), .dtype = *dtype, .kind = kind_of(declaration)};
+  if (!declaration.shape || !input.is_tensor()) return input;
   input.shape.emplace();
   for (const DeclaredSize& declared : *declaration.shape) {
     bytecode::Dimension& dimension = input.shape->emplace_back();
@@ -41,7 +48,7 @@ void define_inputs(const Model& model, Body& code, Scope& scope) {
       fallback = code.add_constant(scope.load(*found->second));
     }
     const Value input = code.add_input(declare_input(declaration), fallback);
-    scope.define(declaration.name, input.type().is_tensor() ? input : held_wide(input));
+    scope.define(declaration.name, input.type().kind == ValueKind::sequence ? held_wide(input) : input);
   }
 }
 

@@ -413,11 +413,35 @@ class Reader {
 };
 
 // By TensorProto.DataType. The types that the VM has go by its names.
-constexpr std::string_view element_type_names[] = {
-    "undefined",  "float32",      "uint8",          "int8",       "uint16",         "int16",  "int32",     "int64",
-    "string",     "bool",         "float16",        "float64",    "uint32",         "uint64", "complex64", "complex128",
-    "bfloat16",   "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4",  "int4",      "float4e2m1",
-    "float8e8m0", "uint2",        "int2",           "float6e2m3", "float6e3m2"};
+constexpr std::string_view element_type_names[] = {"undefined",
+                                                   "float32",
+                                                   "uint8",
+                                                   "int8",
+                                                   "uint16",
+                                                   "int16",
+                                                   "int32",
+                                                   "int64",
+                                                   "string",
+                                                   "bool",
+                                                   "float16",
+                                                   "float64",
+                                                   "uint32",
+                                                   "uint64",
+                                                   "complex64",
+                                                   "complex128",
+                                                   "bfloat16",
+                                                   "float8_e4m3fn",
+                                                   "float8_e4m3fnuz",
+                                                   "float8_e5m2",
+                                                   "float8_e5m2fnuz",
+                                                   "uint4",
+                                                   "int4",
+                                                   "float4_e2m1fn",
+                                                   "float8_e8m0fnu",
+                                                   "uint2",
+                                                   "int2",
+                                                   "float6_e2m3fn",
+                                                   "float6_e3m2fn"};
 
 }  // namespace
 

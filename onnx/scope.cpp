@@ -66,7 +66,7 @@ Value Scope::find(std::string_view name) const {
 
 void Scope::define_initializers(const Graph& graph) {
   for (const StoredTensor& stored : graph.initializers) {
-    if (!defines(stored.name)) define(stored.name, translation_.code.add_constant(load(stored)));
+    if (!defines(stored.name)) define(stored.name, constant(stored));
   }
 }
 

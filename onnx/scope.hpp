@@ -38,6 +38,7 @@ class Scope {
   /// Before `run_nodes`, says that the model returns this value.
   void mark_returned(std::string_view name) { returned_.insert(name); }
   bool returns(std::string_view name) const { return returned_.contains(name); }
+  Value constant(const StoredTensor& stored) { return translation_.weights.add_to(translation_.code, stored); }
   Tensor load(const StoredTensor& stored) { return translation_.weights.load(stored); }
 
  private:

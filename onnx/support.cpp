@@ -55,8 +55,11 @@ class Survey {
     for (const auto* declarations : {&graph.inputs, &graph.outputs}) {
       for (const Declaration& declaration : *declarations) {
         element_type(declaration.element_type);
-        if (declaration.is_map) ++dtypes_["map"];
-        if (declaration.is_optional) ++dtypes_["optional"];
+        if (declaration.is_map && declaration.is_optional) ++dtypes_["optional map"];
+        const bool has_usual_keys =
+            dtype_of(declaration.key_type) == DType::int64 || dtype_of(declaration.key_type) == DType::string;
+        if (declaration.is_map && !has_usual_keys)
+          ++dtypes_["map with keys of " + element_type_name(declaration.key_type)];
         if (!declaration.foreign_kind.empty()) ++dtypes_[std::string(declaration.foreign_kind)];
       }
     }
@@ -81,7 +84,6 @@ class Survey {
       if (attribute.graph) graph(*attribute.graph);
       if (attribute.tensor) element_type(attribute.tensor->element_type);
       if (provider.converter == nullptr) continue;
-      if (attribute.name.starts_with("value_string")) ++dtypes_["string"];
       if (attribute.name == "to" || attribute.name.ends_with("dtype")) element_type(attribute.integer.value_or(0));
     }
   }

@@ -3,9 +3,12 @@
 #include <charconv>
 #include <cstring>
 
+#include "core/elements.hpp"
 #include "core/files/mapped_file.hpp"
 #include "core/object.hpp"
 #include "core/text.hpp"
+#include "core/tiny.hpp"
+#include "onnx/compose.hpp"
 #include "onnx/wire.hpp"
 #include "shapevm/error.hpp"
 
@@ -18,8 +21,25 @@ constexpr std::size_t copied_bytes = 16 << 10;
   throw Error(ErrorCode::invalid_file, cat({"tensor ", quote(stored.name), " ", fault}));
 }
 
-void check_length(const StoredTensor& stored, DType dtype, std::size_t given, std::size_t needed) {
-  if (given != needed) refuse(stored, cat({"has ", given, " bytes, but ", dtype, stored.shape, " needs ", needed}));
+/// Also checks the shape.
+DType dtype_for(const StoredTensor& stored) {
+  const std::optional<DType> dtype = dtype_of(stored.element_type);
+  if (!dtype) {
+    throw Error(ErrorCode::unsupported, cat({"tensor ", quote(stored.name), " has the unsupported dtype ",
+                                             element_type_name(stored.element_type)}));
+  }
+  try {
+    checked_bytes(*dtype, stored.shape);
+  } catch (const Error& error) {
+    throw Error(error.code(), cat({"tensor ", quote(stored.name), ": ", error.summary()}));
+  }
+  return *dtype;
+}
+
+void check_length(const StoredTensor& stored, std::size_t given, std::size_t needed) {
+  if (given != needed)
+    refuse(stored, cat({"has ", given, " bytes, but ", element_type_name(stored.element_type), stored.shape, " needs ",
+                        needed}));
 }
 
 std::size_t decimal(const StoredTensor& stored, std::string_view key, std::string_view text) {
@@ -39,7 +59,8 @@ std::uint32_t typed_field(DType dtype) {
   return dtype == DType::uint32 || dtype == DType::uint64 ? 11 : 5;
 }
 
-Tensor load_typed(const Tensor& model_bytes, const StoredTensor& stored, DType dtype, std::size_t bytes) {
+Tensor load_typed(const Tensor& model_bytes, const StoredTensor& stored, DType dtype, Tensor::Shape shape) {
+  const std::size_t bytes = checked_bytes(dtype, shape);
   const std::size_t width = size_of(dtype);
   std::string elements;
   for (Message message(stored.message, "TensorProto"); message.next();) {
@@ -47,7 +68,7 @@ Tensor load_typed(const Tensor& model_bytes, const StoredTensor& stored, DType d
       message.skip();
     } else if (dtype == DType::float32 || dtype == DType::float64) {
       const std::string_view run = message.fixed_width(width);
-      if (run.size() == bytes && elements.empty()) return make_view(model_bytes, dtype, stored.shape, run.data());
+      if (run.size() == bytes && elements.empty()) return make_view(model_bytes, dtype, shape, run.data());
       elements += run;
     } else {
       std::vector<std::int64_t> values;
@@ -58,8 +79,24 @@ Tensor load_typed(const Tensor& model_bytes, const StoredTensor& stored, DType d
       }
     }
   }
-  check_length(stored, dtype, elements.size(), bytes);
-  return Tensor::copy_of(dtype, stored.shape, elements.data());
+  check_length(stored, elements.size(), bytes);
+  return Tensor::copy_of(dtype, shape, elements.data());
+}
+
+Tensor load_strings(const StoredTensor& stored) {
+  constexpr std::uint32_t string_data = 6;
+  std::vector<std::string_view> texts;
+  for (Message message(stored.message, "TensorProto"); message.next();) {
+    if (message.field() == string_data) {
+      texts.push_back(message.bytes());
+    } else {
+      message.skip();
+    }
+  }
+  const std::size_t needed = checked_bytes(DType::uint8, stored.shape);
+  if (texts.size() != needed)
+    refuse(stored, cat({"has ", texts.size(), " strings, but the shape ", stored.shape, " needs ", needed}));
+  return Tensor::strings(stored.shape, texts);
 }
 
 }  // namespace
@@ -79,25 +116,42 @@ Tensor Weights::load(const StoredTensor& stored) {
   return tensor;
 }
 
+Value Weights::add_to(Body& code, const StoredTensor& stored) {
+  const DType dtype = dtype_for(stored);
+  const int bits = traits_of(dtype).bits;
+  const auto count = static_cast<std::int64_t>(checked_bytes(dtype, stored.shape));
+  if (bits > 4 || count <= 1 || !stored.sparse.empty()) return code.add_constant(load(stored));
+  Tensor& packed = packed_[&stored];
+  if (!packed)
+    packed = as_stored(stored, DType::uint8, Integers{static_cast<std::int64_t>(packed_bytes(dtype, stored.shape))});
+  Value elements = emit("unpack_bits", {code.add_constant(packed)},
+                        {{"bits", bits}, {"signed", family_of(dtype) == DTypeFamily::tiny_signed}});
+  if (count % (8 / bits) != 0) elements = slice(elements, 0, 0, count);
+  elements = reshape(elements, stored.shape);
+  if (is_tiny_float(dtype)) return emit("bit_cast", {elements}, {{"dtype", std::string(name_of(dtype))}});
+  elements.stands_for = dtype;
+  return elements;
+}
+
 Tensor Weights::decode(const StoredTensor& stored) {
-  const std::optional<DType> dtype = dtype_of(stored.element_type);
-  if (!dtype) {
-    throw Error(ErrorCode::unsupported, cat({"tensor ", quote(stored.name), " has the unsupported dtype ",
-                                             element_type_name(stored.element_type)}));
-  }
-  std::size_t bytes = 0;
-  try {
-    bytes = checked_bytes(*dtype, stored.shape);
-  } catch (const Error& error) {
-    throw Error(error.code(), cat({"tensor ", quote(stored.name), ": ", error.summary()}));
-  }
-  if (!stored.sparse.empty()) return load_sparse(stored, *dtype);
-  if (stored.is_external) return load_external(stored, *dtype, bytes);
-  if (!stored.raw) return load_typed(model_bytes_, stored, *dtype, bytes);
-  check_length(stored, *dtype, stored.raw->size(), bytes);
+  const DType dtype = dtype_for(stored);
+  if (!stored.sparse.empty()) return load_sparse(stored, dtype);
+  if (dtype == DType::string) return load_strings(stored);
+  // In their typed field, 6-bit elements have an entry each.
+  const bool is_packed = is_packed_in_files(dtype) && (traits_of(dtype).bits != 6 || stored.raw || stored.is_external);
+  if (!is_packed) return as_stored(stored, dtype, stored.shape);
+  const Integers bytes{static_cast<std::int64_t>(packed_bytes(dtype, stored.shape))};
+  return unpack(dtype, stored.shape, as_stored(stored, DType::uint8, bytes).data());
+}
+
+Tensor Weights::as_stored(const StoredTensor& stored, DType dtype, Tensor::Shape shape) {
+  const std::size_t bytes = checked_bytes(dtype, shape);
+  if (stored.is_external) return make_view(external_file(stored), dtype, shape, external_bytes(stored, bytes).data());
+  if (!stored.raw) return load_typed(model_bytes_, stored, dtype, shape);
+  check_length(stored, stored.raw->size(), bytes);
   // A bias that stayed in the file would keep a huge page of the packed weights around it resident.
-  if (bytes <= copied_bytes) return Tensor::copy_of(*dtype, stored.shape, stored.raw->data());
-  return make_view(model_bytes_, *dtype, stored.shape, stored.raw->data());
+  if (bytes <= copied_bytes) return Tensor::copy_of(dtype, shape, stored.raw->data());
+  return make_view(model_bytes_, dtype, shape, stored.raw->data());
 }
 
 const Tensor& Weights::external_file(const StoredTensor& stored) {
@@ -106,7 +160,9 @@ const Tensor& Weights::external_file(const StoredTensor& stored) {
   if (file) return file;
   const std::string what = cat({"the external data file ", quote(stored.location), " of tensor ", quote(stored.name)});
   if (path_.empty()) {
-    throw Error(ErrorCode::io, cat({what, " cannot be found for a model in memory: load the model by its path"}));
+    throw Error(ErrorCode::io, cat({what,
+                                    " cannot be found for a model in memory: load the model by its path, or give the "
+                                    "file's folder as directory="}));
   }
   try {
     file = map_file(path_beside(path_, std::string(stored.location)));
@@ -118,15 +174,15 @@ const Tensor& Weights::external_file(const StoredTensor& stored) {
   return file;
 }
 
-Tensor Weights::load_external(const StoredTensor& stored, DType dtype, std::size_t bytes) {
+std::string_view Weights::external_bytes(const StoredTensor& stored, std::size_t bytes) {
   const Tensor& file = external_file(stored);
   const std::size_t offset = stored.offset.empty() ? 0 : decimal(stored, "offset", stored.offset);
-  if (!stored.length.empty()) check_length(stored, dtype, decimal(stored, "length", stored.length), bytes);
+  if (!stored.length.empty()) check_length(stored, decimal(stored, "length", stored.length), bytes);
   if (offset > file.bytes() || bytes > file.bytes() - offset) {
     refuse(stored, cat({"needs ", bytes, " bytes at offset ", offset, " of the external data file ",
                         quote(stored.location), ", which has only ", file.bytes(), " and may be truncated"}));
   }
-  return make_view(file, dtype, stored.shape, text_of(file).data() + offset);
+  return text_of(file).substr(offset, bytes);
 }
 
 Tensor Weights::load_sparse(const StoredTensor& stored, DType dtype) {
@@ -135,23 +191,21 @@ Tensor Weights::load_sparse(const StoredTensor& stored, DType dtype) {
   Tensor dense = Tensor::zeros(dtype, stored.shape);
   // An index is either a position in row-major order or one coordinate per axis.
   const std::vector<std::int64_t> bounds = indices.shape().size() == 2 ? stored.shape : std::vector{dense.size()};
-  if (indices.dtype() != DType::int64 || indices.size() != values.size() * std::ssize(bounds)) {
-    refuse(stored, "is sparse and needs one int64 index for each value");
+  if (!is_integer(indices.dtype()) || indices.size() != values.size() * std::ssize(bounds)) {
+    refuse(stored, "is sparse and needs one integer index for each value");
   }
-  const char* next_index = text_of(indices).data();
+  std::int64_t next_index = 0;
   const std::size_t width = size_of(dtype);
   for (std::int64_t i = 0; i < values.size(); ++i) {
     std::int64_t position = 0;
     for (const std::int64_t bound : bounds) {
-      std::int64_t index = 0;
-      std::memcpy(&index, next_index, sizeof index);
-      next_index += sizeof index;
+      const std::int64_t index = integer_at(indices, next_index++);
       if (index < 0 || index >= bound) refuse(stored, cat({"has the sparse index ", index, ", which is out of range"}));
       position = position * bound + index;
     }
     std::memcpy(static_cast<char*>(dense.mutable_data()) + position * width, text_of(values).data() + i * width, width);
   }
-  return dense;
+  return dtype == DType::string ? Tensor::copy_of(dtype, stored.shape, dense.data()) : dense;
 }
 
 }  // namespace shapevm::onnx

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "onnx/body.hpp"
 #include "onnx/model.hpp"
 #include "shapevm/tensor.hpp"
 
@@ -23,17 +24,21 @@ class Weights {
 
   /// Decodes each tensor once, however often a function that holds it is inlined.
   Tensor load(const StoredTensor& stored);
+  /// The tensor as a value of `code`. Elements of 4 and 2 bits stay packed, behind an instruction that unpacks them.
+  Value add_to(Body& code, const StoredTensor& stored);
 
  private:
   Tensor decode(const StoredTensor& stored);
-  Tensor load_external(const StoredTensor& stored, DType dtype, std::size_t bytes);
+  /// The elements as the file holds them, seen with this dtype and shape.
+  Tensor as_stored(const StoredTensor& stored, DType dtype, Tensor::Shape shape);
+  std::string_view external_bytes(const StoredTensor& stored, std::size_t bytes);
   Tensor load_sparse(const StoredTensor& stored, DType dtype);
   const Tensor& external_file(const StoredTensor& stored);
 
   Tensor model_bytes_;
   std::string path_;
   std::map<std::string_view, Tensor> files_;
-  std::map<const StoredTensor*, Tensor> loaded_;
+  std::map<const StoredTensor*, Tensor> loaded_, packed_;
 };
 
 }  // namespace shapevm::onnx

@@ -299,12 +299,15 @@ Value progression(Builder& builder, Dim count, Dim start, Dim step) {
 void add_building_operators(std::vector<Operator>& table) {
   constexpr unsigned optional = OperandSpec::optional;
   table.push_back({"concat",
-                   {{"x", any_dtype, OperandSpec::variadic}},
+                   {{"x", stored_dtypes, OperandSpec::variadic}},
                    {integer_attribute("axis", 0), flag_attribute("skip_empty")},
                    define_concat});
-  table.push_back({"tile", {{"x"}, index_operand("reps")}, {}, define_tile});
+  table.push_back({"tile", {{"x", stored_dtypes}, index_operand("reps")}, {}, define_tile});
   table.push_back({"pad",
-                   {{"x"}, index_operand("pads"), {"value", any_dtype, optional}, index_operand("axes", optional)},
+                   {{"x", stored_dtypes},
+                    index_operand("pads"),
+                    {"value", stored_dtypes, optional},
+                    index_operand("axes", optional)},
                    {choice_attribute("mode", {"constant", "edge", "reflect", "wrap"})},
                    define_pad});
   table.push_back({.name = "range",

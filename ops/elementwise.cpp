@@ -4,6 +4,7 @@
 #include "core/text.hpp"
 #include "ops/family.hpp"
 #include "ops/kernels/index/scans.hpp"
+#include "ops/types/conversion.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -106,10 +107,12 @@ Operator comparison(const char* name, Primitive primitive, Twist twist = Twist::
       builder.broadcast_shapes(args[0]->shape, args[1]->shape);  // An error gives the sizes in the order written.
       std::swap(args[0], args[1]);
     }
-    const Value result = builder.map(primitive, args);
+    const Value result =
+        args[0]->dtype == DType::string ? equal_strings(builder, args[0], args[1]) : builder.map(primitive, args);
     return Values{twist == Twist::negated ? builder.map(Primitive::bit_not, {result}) : result};
   };
-  return {name, {{"a"}, {"b"}}, {}, define, gives(DType::boolean)};
+  const DTypes dtypes = primitive == Primitive::equal ? any_dtype | only(DType::string) : any_dtype;
+  return {name, {{"a", dtypes}, {"b", dtypes}}, {}, define, gives(DType::boolean)};
 }
 
 Values define_div(Builder& builder, const Call& call) {
@@ -133,17 +136,9 @@ Values define_relu(Builder& builder, const Call& call) {
 }
 
 Values define_is_nan(Builder& builder, const Call& call) {
-  const Value x = call.args[0];
+  const Value x = is_tiny(call.args[0]->dtype) ? builder.cast(call.args[0], DType::float32) : call.args[0];
   if (is_float(x->dtype)) return {builder.map(Primitive::is_nan, {x})};
   return {builder.broadcast_to(builder.scalar(0, DType::boolean), x->shape)};
-}
-
-Values define_cast(Builder& builder, const Call& call) {
-  return {as_dtype(builder, call.args[0], *dtype_named(call.attrs["dtype"].text))};
-}
-
-RegisterType cast_type(Operator::OperandTypes, const Attributes& attrs, std::size_t) {
-  return {*dtype_named(attrs["dtype"].text)};
 }
 
 Values define_assert(Builder& builder, const Call& call) {
@@ -198,13 +193,15 @@ void add_elementwise_operators(std::vector<Operator>& table) {
   table.push_back(mapping("shift_left", {{"x", integers}, {"count", integers}}, shift_left));
   table.push_back(mapping("shift_right", {{"x", integers}, {"count", integers}}, shift_right));
 
-  table.push_back({"where", {{"cond", bools, OperandSpec::independent}, {"x"}, {"y"}}, {}, define_where});
+  table.push_back({"where",
+                   {{"cond", bools, OperandSpec::independent}, {"x", stored_dtypes}, {"y", stored_dtypes}},
+                   {},
+                   define_where});
   table.push_back({"div", {{"a", numbers}, {"b", numbers}}, {}, define_div});
   table.push_back({"mod", {{"a", numbers}, {"b", numbers}}, {flag_attribute("fmod")}, define_mod});
   table.push_back({"pow", {{"x", numbers}, {"exponent", numbers, OperandSpec::independent}}, {}, define_pow});
   table.push_back({"relu", {{"x", numbers}}, {}, define_relu});
-  table.push_back({"is_nan", {{"x", numbers}}, {}, define_is_nan, gives(DType::boolean)});
-  table.push_back({"cast", {{"x"}}, {dtype_attribute()}, define_cast, cast_type});
+  table.push_back({"is_nan", {{"x", numbers | tiny_dtypes}}, {}, define_is_nan, gives(DType::boolean)});
   table.push_back(
       {"assert", {{"cond", bools}}, {{"message", Attribute::Kind::text, "assertion failed"}}, define_assert, {}, 0});
 }

@@ -23,7 +23,7 @@ AttributeSpec choice_attribute(const char* name, std::vector<std::string> choice
 
 AttributeSpec dtype_attribute(Attribute fallback) {
   AttributeSpec spec{"dtype", Attribute::Kind::text, fallback, !fallback.present()};
-  for (int i = 0; i <= static_cast<int>(DType::float64); ++i) spec.choices.emplace_back(name_of(static_cast<DType>(i)));
+  for (int i = 0; i < dtype_count; ++i) spec.choices.emplace_back(name_of(static_cast<DType>(i)));
   return spec;
 }
 

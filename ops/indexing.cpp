@@ -135,6 +135,7 @@ Value scatter(Builder& builder, const Call& call,
   const Value updates = call.args[2];
   const std::string& reduction = call.attrs["reduction"].text;
   if (reduction == "update") return apply(data, updates, std::nullopt);
+  builder.require((only(data->dtype) & any_dtype) != 0 ? 1 : 0, "a reduction needs a dtype that arithmetic takes");
 
   const auto combined = [&](Primitive primitive, DType dtype) {
     return apply(as_dtype(builder, data, dtype), as_dtype(builder, updates, dtype), primitive);
@@ -194,8 +195,9 @@ Value take(Builder& builder, Value x, Value indices, int axis) {
 }
 
 void add_indexing_operators(std::vector<Operator>& table) {
-  const std::vector<OperandSpec> gathering{{"x"}, index_operand("indices")};
-  const std::vector<OperandSpec> scattering{{"data"}, index_operand("indices"), {"updates"}};
+  const std::vector<OperandSpec> gathering{{"x", stored_dtypes}, index_operand("indices")};
+  const std::vector<OperandSpec> scattering{
+      {"data", stored_dtypes}, index_operand("indices"), {"updates", stored_dtypes}};
   const AttributeSpec axis = integer_attribute("axis", 0);
   const AttributeSpec reduction = choice_attribute("reduction", {"update", "add", "mul", "min", "max", "mean"});
   table.push_back({"gather", gathering, {axis}, define_gather});

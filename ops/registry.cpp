@@ -22,6 +22,11 @@ void add_sampling_operators(std::vector<Operator>& table);
 void add_searching_operators(std::vector<Operator>& table);
 void add_sequence_operators(std::vector<Operator>& table);
 void add_signal_operators(std::vector<Operator>& table);
+void add_container_operators(std::vector<Operator>& table);
+void add_conversion_operators(std::vector<Operator>& table);
+void add_pattern_operators(std::vector<Operator>& table);
+void add_string_operators(std::vector<Operator>& table);
+void add_table_operators(std::vector<Operator>& table);
 void add_view_operators(std::vector<Operator>& table);
 
 std::span<const Operator> builtin_operators() {
@@ -45,6 +50,11 @@ std::span<const Operator> builtin_operators() {
     add_searching_operators(*table);
     add_sequence_operators(*table);
     add_signal_operators(*table);
+    add_container_operators(*table);
+    add_conversion_operators(*table);
+    add_pattern_operators(*table);
+    add_string_operators(*table);
+    add_table_operators(*table);
     add_view_operators(*table);
     std::sort(table->begin(), table->end(), [](const Operator& a, const Operator& b) { return a.name < b.name; });
     return table;

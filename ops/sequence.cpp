@@ -206,20 +206,20 @@ void add_sequence_operators(std::vector<Operator>& table) {
                      .direct = direct});
   };
   constexpr unsigned optional = OperandSpec::optional;
-  const OperandSpec sequence{"sequence", any_dtype, OperandSpec::sequence};
-  const OperandSpec if_empty{"if_empty", any_dtype, optional};
+  const OperandSpec sequence{"sequence", stored_dtypes, OperandSpec::sequence};
+  const OperandSpec if_empty{"if_empty", stored_dtypes, optional};
   const AttributeSpec axis = integer_attribute("axis", 0);
   add("sequence_empty", {}, {dtype_attribute("float32")}, sequence_empty, sequence_of_attribute);
-  add("sequence_construct", {{"x", any_dtype, OperandSpec::variadic}}, {}, sequence_construct, sequence_of_first);
-  add("sequence_insert", {sequence, {"x"}, index_operand("position", optional)}, {}, sequence_insert,
+  add("sequence_construct", {{"x", stored_dtypes, OperandSpec::variadic}}, {}, sequence_construct, sequence_of_first);
+  add("sequence_insert", {sequence, {"x", stored_dtypes}, index_operand("position", optional)}, {}, sequence_insert,
       sequence_of_first);
   add("sequence_erase", {sequence, index_operand("position", optional)}, {}, sequence_erase, sequence_of_first);
   add("sequence_at", {sequence, index_operand("position")}, {}, sequence_at);
   add("sequence_length", {sequence}, {}, sequence_length, gives(DType::int64));
   add("sequence_concat", {sequence, if_empty}, {axis}, sequence_concat);
   add("sequence_stack", {sequence, if_empty}, {axis}, sequence_stack);
-  add("sequence_split", {{"x"}, index_operand("sizes", optional)}, {axis, flag_attribute("keepdims", true)},
-      sequence_split, sequence_of_first);
+  add("sequence_split", {{"x", stored_dtypes}, index_operand("sizes", optional)},
+      {axis, flag_attribute("keepdims", true)}, sequence_split, sequence_of_first);
 }
 
 }  // namespace shapevm::ops

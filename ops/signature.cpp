@@ -34,7 +34,8 @@ std::string signature_text(const Operator& op) {
 
 std::string dtypes_text(DTypes dtypes) {
   if (dtypes == any_dtype) return "a dtype that arithmetic takes";
-  if (dtypes == numbers) return "a number dtype";
+  if (dtypes == (any_dtype | only(DType::string))) return "strings or a dtype that arithmetic takes";
+  if (dtypes == numbers || dtypes == (numbers | tiny_dtypes)) return "a number dtype";
   if (dtypes == floats) return "a float dtype";
   if (dtypes == integers) return "an integer dtype";
   if (dtypes == index_dtypes) return "an integer dtype other than uint64";

@@ -251,7 +251,7 @@ Values define_split(Builder& builder, const Call& call) {
 
 void add_view_operators(std::vector<Operator>& table) {
   constexpr unsigned optional = OperandSpec::optional;
-  const OperandSpec x{"x"};
+  const OperandSpec x{"x", stored_dtypes};
   table.push_back({"shape", {x}, {}, define_shape, gives(DType::int64)});
   table.push_back({"size", {x}, {}, define_size, gives(DType::int64)});
   table.push_back({"broadcast_shapes",
@@ -260,9 +260,10 @@ void add_view_operators(std::vector<Operator>& table) {
                    define_broadcast_shapes,
                    gives(DType::int64)});
   table.push_back({"broadcast_to", {x, index_operand("shape")}, {}, define_broadcast_to});
-  table.push_back({"broadcast_like", {x, {"other", any_dtype, OperandSpec::independent}}, {}, define_broadcast_like});
+  table.push_back(
+      {"broadcast_like", {x, {"other", stored_dtypes, OperandSpec::independent}}, {}, define_broadcast_like});
   table.push_back({"broadcast_tensors",
-                   {{"x", any_dtype, OperandSpec::independent | OperandSpec::variadic}},
+                   {{"x", stored_dtypes, OperandSpec::independent | OperandSpec::variadic}},
                    {},
                    define_broadcast_tensors,
                    own_type,

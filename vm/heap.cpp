@@ -8,6 +8,7 @@
 
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
+#include "vm/heap_source.hpp"
 #include "vm/system.hpp"
 
 namespace shapevm::vm {
@@ -217,6 +218,10 @@ Heap::Block* Heap::obtain(std::size_t bytes) {
 }
 
 Tensor Heap::copy(const Tensor& tensor) {
+  if (tensor.dtype() == DType::string) {
+    const HeapSource storage(*this);
+    return Tensor::copy_of(DType::string, tensor.shape(), tensor.data());
+  }
   const Object* source = Object::of(tensor);
   const std::size_t bytes = tensor.bytes();
   Tensor result = allocate(source->dtype, source->rank, source->shape, bytes);
@@ -229,8 +234,8 @@ void Heap::unshare(Tensor& tensor) {
   Block* view = local(tensor);
   Block* owner = is_sole(view) && view->owner ? local(view->owner) : nullptr;
   Tensor result;
-  if (is_sole(owner) && reinterpret_cast<std::uintptr_t>(view->data) % alignment == 0 &&
-      2 * tensor.bytes() >= owner->bytes) {
+  if (is_sole(owner) && owner->dtype != DType::string &&
+      reinterpret_cast<std::uintptr_t>(view->data) % alignment == 0 && 2 * tensor.bytes() >= owner->bytes) {
     // Nothing else sees the storage, so its own header can take the view's shape.
     Object::release(view->owner);
     result = describe(owner, view->dtype, view->rank, view->shape, view->data);

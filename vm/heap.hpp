@@ -87,7 +87,8 @@ class Heap {
   /// Makes `tensor`, which is no sequence, the only handle to local storage, by a copy where it has to.
   void make_exclusive(Tensor& tensor) {
     const Block* block = local(tensor);
-    if (block == nullptr || !block->has_storage || block->references.load(std::memory_order_relaxed) != 1) {
+    if (block == nullptr || block->dtype == DType::string || !block->has_storage ||
+        block->references.load(std::memory_order_relaxed) != 1) {
       unshare(tensor);
     }
   }

@@ -1,8 +1,8 @@
 // The instructions that the machine runs itself, outside any region.
 #include <algorithm>
 
-#include "core/tensor_source.hpp"
 #include "core/text.hpp"
+#include "vm/heap_source.hpp"
 #include "vm/machine.hpp"
 
 namespace shapevm::vm {
@@ -10,19 +10,6 @@ namespace {
 
 /// In all frames together. Deep recursion of a large function would otherwise take memory that no limit counts.
 constexpr std::size_t most_registers = 10'000'000;
-
-/// Puts the tensors that an operator makes under the VM's allocator and memory limit.
-class HeapSource final : public TensorSource {
- public:
-  explicit HeapSource(Heap& heap) noexcept : heap_(heap) {}
-
-  Tensor allocate(DType dtype, Tensor::Shape shape, std::size_t bytes) override {
-    return heap_.allocate(dtype, shape.size(), shape.data(), bytes);
-  }
-
- private:
-  Heap& heap_;
-};
 
 }  // namespace
 
@@ -84,9 +71,11 @@ void Machine::run_direct(const Instruction& instruction, Tensor* registers) {
     HeapSource source(heap_);
     Tensor result = instruction.op->direct({pending_.data(), count}, instruction.attrs);
     supervisor_.rethrow_if_stopped();
+    if (result.dtype() == DType::string && !result.is_sequence()) kept_strings_.keep(result);
     out = std::move(result);
   } catch (const Error& error) {
     restore();
+    supervisor_.rethrow_if_stopped();
     throw located(error, stack_.back().pc, true);
   } catch (...) {
     restore();
@@ -99,6 +88,8 @@ void Machine::run_direct(const Instruction& instruction, Tensor* registers) {
   if (governor_.cycles <= 0 && !stepping_) governor_.grant(0);
   for (std::size_t i = 0; i < count; ++i) heap_.drop(pending_[i]);
   release(instruction, registers);
+  // A debugger's history holds tensors that no register does.
+  if (instruction.out_types[0].dtype == DType::string && !stepping_) kept_strings_.collect({registers_.data(), top_});
   if (observer_ != nullptr) observer_->direct_ran(stack_.back(), start, Governor::Clock::now());
 }
 

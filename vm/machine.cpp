@@ -52,6 +52,7 @@ void Machine::start(std::uint32_t function, std::span<const Tensor> inputs, std:
 void Machine::clear() noexcept {
   stats_.instructions = governor_.instructions_run();
   for (std::size_t i = 0; i < top_; ++i) heap_.drop(registers_[i]);
+  kept_strings_.clear();
   stack_.clear();
   base_ = top_ = 0;
 }

@@ -14,6 +14,7 @@
 #include "vm/executable.hpp"
 #include "vm/governor.hpp"
 #include "vm/heap.hpp"
+#include "vm/kept_strings.hpp"
 #include "vm/observer.hpp"
 #include "vm/supervisor.hpp"
 
@@ -46,6 +47,8 @@ class Machine {
 
   // For a debugger.
 
+  /// For a value that the host puts in a register.
+  void keep_strings(const Tensor& value) { kept_strings_.keep(value); }
   /// Runs the same loop for one instruction or region. True if that was the entry function's `ret`.
   bool step();
   /// Runs the shape function of the next step, and changes nothing. Null if that step is no region.
@@ -140,6 +143,7 @@ class Machine {
   Site overflow_site_;
 
   Heap heap_;
+  KeptStrings kept_strings_;
 };
 
 }  // namespace shapevm::vm

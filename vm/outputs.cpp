@@ -36,10 +36,11 @@ Tensor Machine::place_in_buffer(const Region& region, const RegionResult& result
 void Machine::make_exclusive(Tensor& value) {
   if (Object::of(value)->rank != Object::sequence_rank) return heap_.make_exclusive(value);
   const DType dtype = value.dtype();
+  const ValueKind kind = value.kind();
   std::vector<Tensor> items(value.items().begin(), value.items().end());
   value = {};
   for (Tensor& item : items) heap_.make_exclusive(item);
-  value = make_sequence(dtype, std::move(items));
+  value = make_sequence(dtype, std::move(items), kind);
 }
 
 void Machine::fill_buffers(const Instruction& ret) {
@@ -50,6 +51,10 @@ void Machine::fill_buffers(const Instruction& ret) {
     if (value.is_sequence()) {
       throw Error(ErrorCode::invalid_argument,
                   cat({"output ", quote(names[i]), " is a sequence, and takes no buffer"}));
+    }
+    if (value.dtype() == DType::string) {
+      throw Error(ErrorCode::invalid_argument,
+                  cat({"output ", quote(names[i]), " holds strings, and takes no buffer"}));
     }
     if (value.bytes() > buffers_[i].capacity) {
       throw Error(ErrorCode::invalid_argument,

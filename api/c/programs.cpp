@@ -169,6 +169,7 @@ shapevm_status shapevm_program_output_shape(const shapevm_program* program, size
 
 const char* shapevm_value_name(const shapevm_value_info* value) { return info_of(value).name.c_str(); }
 shapevm_dtype shapevm_value_dtype(const shapevm_value_info* value) { return static_cast<int>(info_of(value).dtype); }
+shapevm_kind shapevm_value_kind(const shapevm_value_info* value) { return static_cast<int>(info_of(value).kind); }
 int shapevm_value_is_sequence(const shapevm_value_info* value) { return info_of(value).is_sequence ? 1 : 0; }
 int shapevm_value_has_default(const shapevm_value_info* value) { return info_of(value).default_value ? 1 : 0; }
 

@@ -95,6 +95,7 @@ void History::edit(std::uint32_t reg, Tensor value) {
   change.registers.push_back({reg, target});
   change.left_dimensions = dimensions_.back();
   push(std::move(change));
+  machine_.keep_strings(value);
   target = std::move(value);
   // The names of a mended input's axes follow it.
   const std::vector<bytecode::Input>& inputs = executable_.source.functions[machine_.stack().back().function].inputs;

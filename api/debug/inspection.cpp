@@ -43,7 +43,7 @@ Tensor api::deep_copy(const Tensor& value) {
   if (!value.is_sequence()) return Tensor::copy_of(value.dtype(), value.shape(), value.data());
   std::vector<Tensor> items;
   for (const Tensor& item : value.items()) items.push_back(deep_copy(item));
-  return make_sequence(value.dtype(), std::move(items));
+  return make_sequence(value.dtype(), std::move(items), value.kind());
 }
 
 void Debugger::State::require_idle() const {

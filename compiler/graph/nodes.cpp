@@ -3,6 +3,7 @@
 
 #include "compiler/graph/graph.hpp"
 #include "ops/storage_order.hpp"
+#include "ops/types/conversion.hpp"
 
 namespace shapevm::compiler {
 namespace {
@@ -89,6 +90,9 @@ Value Graph::map(Primitive primitive, const Values& args) {
 }
 
 Value Graph::cast(Value x, DType dtype) {
+  if (x->dtype != dtype && (ops::is_storage_only(x->dtype) || ops::is_storage_only(dtype))) {
+    return ops::convert_stored(*this, x, dtype);
+  }
   // A 16-bit float comes back from float32 as it was.
   const Node& node = *edge_of(x)->node;
   const bool is_cast = node.kind == Node::Kind::map && node.primitive == Primitive::cast && edge_of(x)->view == nullptr;

@@ -8,6 +8,7 @@
 #include "core/elements.hpp"
 #include "core/files/weight_memory.hpp"
 #include "core/half.hpp"
+#include "ops/types/conversion.hpp"
 
 namespace shapevm::compiler {
 namespace {
@@ -22,7 +23,7 @@ constexpr std::int64_t longest_tracked_input = 8;
 /// The most sizes or axes that a rule reads from one run-time tensor.
 constexpr std::int64_t longest_values = 4096;
 
-bool is_trackable(DType dtype) { return !is_float(dtype) && dtype != DType::uint64; }
+bool is_trackable(DType dtype) { return dtype == DType::boolean || (is_integer(dtype) && dtype != DType::uint64); }
 
 /// Arithmetic on sizes goes little below zero, where arithmetic on a signed input's value may go anywhere.
 bool is_like_size(Dim dim) { return range_of(dim).lowest > -(std::int64_t{1} << 30); }
@@ -172,7 +173,7 @@ std::optional<double> Graph::known_scalar(Value x) {
   const Layout& layout = edge_of(refreshed(x))->layout;
   const Tensor& tensor = edge_of(x)->node->tensor;
   const bool repeated = std::all_of(layout.strides.begin(), layout.strides.end(), [](Dim step) { return step == 0; });
-  if (!tensor || !repeated || !layout.offset.is_constant()) return std::nullopt;
+  if (!tensor || ops::is_storage_only(x->dtype) || !repeated || !layout.offset.is_constant()) return std::nullopt;
   const std::int64_t position = layout.offset.value();
   return position >= 0 && position < tensor.size() ? std::optional(real_at(borrow_weight(tensor), position))
                                                    : std::nullopt;
@@ -200,6 +201,8 @@ Value Graph::constant(const Tensor& tensor) {
 }
 
 Value Graph::scalar(double value, DType dtype) {
+  if (dtype == DType::string) return constant(Tensor::zeros(dtype, Tensor::Shape()));
+  if (is_tiny(dtype)) return cast(scalar(value, DType::float64), dtype);
   std::uint64_t bits = 0;
   if (dtype == DType::float64) {
     bits = std::bit_cast<std::uint64_t>(value);

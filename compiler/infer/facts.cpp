@@ -111,7 +111,9 @@ Facts FactStore::declared_inputs(std::uint32_t function, bool trusts_hints) {
 }
 
 const Fact* FactStore::given_input(std::uint32_t function, std::uint32_t input, const InputSketch& sketch) {
-  const bool is_small = sketch.value && !sketch.value.is_sequence() && sketch.value.size() <= largest_given_contents;
+  const bool is_tensor = executable_.source.functions[function].inputs[input].is_tensor();
+  const bool is_small =
+      is_tensor && sketch.value && !sketch.value.is_sequence() && sketch.value.size() <= largest_given_contents;
   return is_small ? tensor(graph_.constant(sketch.value)) : traced_input(function, input, sketch, false);
 }
 

@@ -1,6 +1,7 @@
 // The rule: going from the last node to the first, a loop takes in each elementwise node or row reduction that only it
 // reads, and reads in one way. Views between them are pushed down to the loop's loads, as strides.
 #include "compiler/lower/fusion.hpp"
+#include "ops/types/conversion.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -194,7 +195,7 @@ class Group {
     for (std::size_t i = order_.size(); i-- > 0;) {
       Member& member = *order_[i];
       const Node& node = *member.node;
-      Term term{node.primitive, node.dtype};
+      Term term{node.primitive, ops::moved_as(node.dtype)};
       if (member.absorbed) {
         task.sources.push_back(node.pc);
         if (node.kind == Node::Kind::copy) {

@@ -10,13 +10,39 @@
 #include "core/json.hpp"
 #include "core/object.hpp"
 #include "core/text.hpp"
+#include "core/tiny.hpp"
 
 namespace shapevm::safetensors {
 namespace {
 
-/// In the order of DType.
-constexpr std::string_view type_codes[] = {"BOOL", "I8",  "I16", "I32",  "I64", "U8", "U16",
-                                           "U32",  "U64", "F16", "BF16", "F32", "F64"};
+struct TypeCode {
+  std::string_view code;
+  DType dtype;
+};
+
+constexpr TypeCode type_codes[] = {{"BOOL", DType::boolean},
+                                   {"I8", DType::int8},
+                                   {"I16", DType::int16},
+                                   {"I32", DType::int32},
+                                   {"I64", DType::int64},
+                                   {"U8", DType::uint8},
+                                   {"U16", DType::uint16},
+                                   {"U32", DType::uint32},
+                                   {"U64", DType::uint64},
+                                   {"F16", DType::float16},
+                                   {"BF16", DType::bfloat16},
+                                   {"F32", DType::float32},
+                                   {"F64", DType::float64},
+                                   {"F8_E4M3", DType::float8_e4m3fn},
+                                   {"F8_E4M3FNUZ", DType::float8_e4m3fnuz},
+                                   {"F8_E5M2", DType::float8_e5m2},
+                                   {"F8_E5M2FNUZ", DType::float8_e5m2fnuz},
+                                   {"F8_E8M0", DType::float8_e8m0fnu},
+                                   {"F6_E2M3", DType::float6_e2m3fn},
+                                   {"F6_E3M2", DType::float6_e3m2fn},
+                                   {"F4", DType::float4_e2m1fn}};
+/// Read as float32, with a last axis for the real and the imaginary part.
+constexpr std::string_view complex_code = "C64";
 constexpr std::string_view metadata_key = "__metadata__";
 
 std::vector<std::int64_t> sizes_of(json::Value list) {
@@ -28,8 +54,15 @@ std::vector<std::int64_t> sizes_of(json::Value list) {
   return sizes;
 }
 
-/// A view of `data`, aligned or not.
-Tensor view_of(json::Value description, const Tensor& file, std::string_view data) {
+/// A tensor as the file holds it.
+struct Stored {
+  std::string_view name;
+  DType dtype;
+  std::vector<std::int64_t> shape;
+  std::string_view bytes;
+};
+
+Stored locate(json::Value description, std::string_view data) {
   const auto field = [&](std::string_view key) {
     for (const json::Value member : description.members()) {
       if (member.key() == key) return member;
@@ -37,15 +70,17 @@ Tensor view_of(json::Value description, const Tensor& file, std::string_view dat
     description.fail(cat({"missing key ", quote(key)}));
   };
   const json::Value code = field("dtype");
-  const auto* found = std::find(std::begin(type_codes), std::end(type_codes), code.string());
+  const bool is_complex = code.string() == complex_code;
+  const auto* found = std::ranges::find(type_codes, is_complex ? "F32" : code.string(), &TypeCode::code);
   if (found == std::end(type_codes)) {
     code.fail(ErrorCode::unsupported, cat({"dtype ", quote(code.string()), " is not supported"}));
   }
-  const auto dtype = static_cast<DType>(found - type_codes);
-  const std::vector<std::int64_t> shape = sizes_of(field("shape"));
+  const DType dtype = found->dtype;
+  std::vector<std::int64_t> shape = sizes_of(field("shape"));
+  if (is_complex) shape.push_back(2);
   std::size_t needed = 0;
   try {
-    needed = checked_bytes(dtype, shape);
+    needed = packed_bytes(dtype, shape);
   } catch (const Error& error) {
     field("shape").fail(error.summary());
   }
@@ -58,19 +93,19 @@ Tensor view_of(json::Value description, const Tensor& file, std::string_view dat
   if (static_cast<std::size_t>(offsets[1]) > data.size()) {
     written.fail(cat({"the file is truncated: the tensor ends at byte ", offsets[1], " of ", data.size()}));
   }
-  return make_view(file, dtype, shape, data.data() + offsets[0]);
+  return {description.key(), dtype, std::move(shape), data.substr(static_cast<std::size_t>(offsets[0]), needed)};
 }
 
 /// The format forbids it, and it would let a small file ask for many copies of its data.
-void refuse_overlap(const std::vector<NamedTensor>& entries, std::string_view source) {
-  std::vector<std::pair<const char*, const NamedTensor*>> starts;
-  for (const NamedTensor& entry : entries) {
-    if (entry.value.bytes() > 0) starts.emplace_back(static_cast<const char*>(entry.value.data()), &entry);
+void refuse_overlap(const std::vector<Stored>& entries, std::string_view source) {
+  std::vector<std::pair<const char*, const Stored*>> starts;
+  for (const Stored& entry : entries) {
+    if (!entry.bytes.empty()) starts.emplace_back(entry.bytes.data(), &entry);
   }
   std::sort(starts.begin(), starts.end());
   for (std::size_t i = 1; i < starts.size(); ++i) {
     const auto [start, entry] = starts[i - 1];
-    if (start + entry->value.bytes() <= starts[i].first) continue;
+    if (start + entry->bytes.size() <= starts[i].first) continue;
     throw Error(ErrorCode::invalid_file, cat({printable(source), ": the data of ", quote(entry->name), " and ",
                                               quote(starts[i].second->name), " overlap"}));
   }
@@ -93,24 +128,34 @@ std::vector<NamedTensor> parse(const Tensor& bytes, std::string_view source) {
   }
 
   const json::Document header(rest.substr(0, header_bytes), cat({source, ", header"}), ErrorCode::invalid_file);
-  std::vector<NamedTensor> entries;
+  std::vector<Stored> located;
   for (const json::Value member : header.root().members()) {
-    if (member.key() == metadata_key) continue;
-    entries.push_back({std::string(member.key()), view_of(member, bytes, rest.substr(header_bytes))});
+    if (member.key() != metadata_key) located.push_back(locate(member, rest.substr(header_bytes)));
   }
-  refuse_overlap(entries, source);
-  for (auto& [name, value] : entries) {
-    if (reinterpret_cast<std::uintptr_t>(value.data()) % size_of(value.dtype()) == 0) continue;
-    Tensor copy = Tensor::copy_of(value.dtype(), value.shape(), value.data());
-    evict_pages(value, value.data(), value.bytes());
-    value = std::move(copy);
+  refuse_overlap(located, source);
+  std::vector<NamedTensor> entries;
+  for (const auto& [name, dtype, shape, data] : located) {
+    Tensor& value = entries.emplace_back(NamedTensor{std::string(name), {}}).value;
+    if (!is_packed_in_files(dtype) && reinterpret_cast<std::uintptr_t>(data.data()) % size_of(dtype) == 0) {
+      value = make_view(bytes, dtype, shape, data.data());
+      continue;
+    }
+    value = is_packed_in_files(dtype) ? unpack(dtype, shape, data.data()) : Tensor::copy_of(dtype, shape, data.data());
+    evict_pages(bytes, data.data(), data.size());
   }
   return entries;
+}
+
+bool can_hold(const Tensor& tensor) {
+  const bool has_code = std::ranges::count(type_codes, tensor.dtype(), &TypeCode::dtype) > 0;
+  return !tensor.is_sequence() && has_code && tensor.size() % 8 * traits_of(tensor.dtype()).bits % 8 == 0;
 }
 
 std::vector<NamedTensor> read(const std::string& path) { return parse(map_file(path), path); }
 
 namespace {
+
+std::size_t stored_bytes(const Tensor& tensor) { return packed_bytes(tensor.dtype(), tensor.shape()); }
 
 /// Gives the file's pieces to `put(data, bytes)`, in order, after its whole size to `expect(bytes)`.
 template <typename Expect, typename Put>
@@ -123,7 +168,7 @@ void encode(std::span<const NamedTensor> entries, const Expect& expect, const Pu
     for (std::size_t i = 0; i < entries.size(); ++i) {
       if (size_of(entries[i].value.dtype()) != element) continue;
       stored.push_back(&entries[i].value);
-      offsets[i] = std::exchange(end, end + entries[i].value.bytes());
+      offsets[i] = std::exchange(end, end + stored_bytes(entries[i].value));
     }
   }
 
@@ -132,16 +177,18 @@ void encode(std::span<const NamedTensor> entries, const Expect& expect, const Pu
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const auto& [name, value] = entries[i];
     const std::string key = json::quoted(name);
-    const char* obstacle = value.is_sequence()        ? "it is a sequence"
-                           : name == metadata_key     ? "the name is reserved"
-                           : !keys.insert(key).second ? "two tensors have that name"
-                                                      : nullptr;
-    if (obstacle != nullptr) {
+    const std::string obstacle = value.kind() == ValueKind::sequence ? "it is a sequence"
+                                 : value.is_sequence()               ? "it is not a tensor"
+                                 : !can_hold(value) ? cat({"the format has no form for ", value.dtype(), value.shape()})
+                                 : name == metadata_key     ? "the name is reserved"
+                                 : !keys.insert(key).second ? "two tensors have that name"
+                                                            : "";
+    if (!obstacle.empty()) {
       throw Error(ErrorCode::unsupported, cat({"a safetensors file cannot hold ", quote(name), ": ", obstacle}));
     }
-    header += cat({i == 0 ? "" : ",", key, R"(:{"dtype":")", type_codes[static_cast<std::size_t>(value.dtype())],
-                   R"(","shape":)", value.shape(), R"(,"data_offsets":[)", offsets[i], ",", offsets[i] + value.bytes(),
-                   "]}"});
+    header += cat({i == 0 ? "" : ",", key, R"(:{"dtype":")",
+                   std::ranges::find(type_codes, value.dtype(), &TypeCode::dtype)->code, R"(","shape":)", value.shape(),
+                   R"(,"data_offsets":[)", offsets[i], ",", offsets[i] + stored_bytes(value), "]}"});
   }
   header += '}';
   std::uint64_t header_bytes = header.size();
@@ -150,7 +197,10 @@ void encode(std::span<const NamedTensor> entries, const Expect& expect, const Pu
   expect(sizeof header_bytes + header.size() + end);
   put(&header_bytes, sizeof header_bytes);
   put(header.data(), header.size());
-  for (const Tensor* tensor : stored) put(borrow_weight(*tensor).data(), tensor->bytes());
+  for (const Tensor* tensor : stored) {
+    const Tensor loan = borrow_weight(*tensor);
+    put((is_packed_in_files(loan.dtype()) ? pack(loan) : loan).data(), stored_bytes(loan));
+  }
 }
 
 }  // namespace

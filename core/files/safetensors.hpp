@@ -21,4 +21,7 @@ void write(OutputFile& file, std::span<const NamedTensor> entries);
 /// The same, onto the end of a string.
 void append(std::string& output, std::span<const NamedTensor> entries);
 
+/// False for a list of tensors, for strings and tiny integers, and for packed elements that do not fill whole bytes.
+bool can_hold(const Tensor& tensor);
+
 }  // namespace shapevm::safetensors

@@ -52,7 +52,35 @@ enum {
   SHAPEVM_FLOAT16 = 9,
   SHAPEVM_BFLOAT16 = 10,
   SHAPEVM_FLOAT32 = 11,
-  SHAPEVM_FLOAT64 = 12
+  SHAPEVM_FLOAT64 = 12,
+  /* These take one byte per element, with the value in its low bits. */
+  SHAPEVM_INT4 = 13,
+  SHAPEVM_UINT4 = 14,
+  SHAPEVM_INT2 = 15,
+  SHAPEVM_UINT2 = 16,
+  SHAPEVM_FLOAT8_E4M3FN = 17,
+  SHAPEVM_FLOAT8_E4M3FNUZ = 18,
+  SHAPEVM_FLOAT8_E5M2 = 19,
+  SHAPEVM_FLOAT8_E5M2FNUZ = 20,
+  SHAPEVM_FLOAT8_E8M0FNU = 21,
+  SHAPEVM_FLOAT6_E2M3FN = 22,
+  SHAPEVM_FLOAT6_E3M2FN = 23,
+  SHAPEVM_FLOAT4_E2M1FN = 24,
+  /* Elements are opaque: see shapevm_tensor_strings and shapevm_tensor_string. */
+  SHAPEVM_STRING = 25
+};
+
+/* What an input or output holds. The last two are lists of maps that share their keys. */
+typedef int shapevm_kind;
+enum {
+  SHAPEVM_KIND_TENSOR = 0,
+  SHAPEVM_KIND_SEQUENCE = 1,
+  SHAPEVM_KIND_OPTIONAL_TENSOR = 2,
+  SHAPEVM_KIND_OPTIONAL_SEQUENCE = 3,
+  SHAPEVM_KIND_INTEGER_MAP = 4,
+  SHAPEVM_KIND_STRING_MAP = 5,
+  SHAPEVM_KIND_INTEGER_MAPS = 6,
+  SHAPEVM_KIND_STRING_MAPS = 7
 };
 
 typedef int shapevm_isa;
@@ -138,6 +166,16 @@ SHAPEVM_API shapevm_status shapevm_tensor_borrow(shapevm_dtype dtype, size_t ran
                                                  shapevm_tensor** tensor, shapevm_error** error);
 SHAPEVM_API shapevm_status shapevm_tensor_sequence(shapevm_dtype dtype, size_t count, shapevm_tensor* const* items,
                                                    shapevm_tensor** sequence, shapevm_error** error);
+/* Copies one text per element. If `lengths` is null, each text ends at its first zero byte. */
+SHAPEVM_API shapevm_status shapevm_tensor_strings(size_t rank, const int64_t* shape, const char* const* texts,
+                                                  const size_t* lengths, shapevm_tensor** tensor,
+                                                  shapevm_error** error);
+/* `keys` is a vector of int64 or strings. `values` is a vector of that length or, for a list of maps, a matrix of such
+   rows. They are the map's items 0 and 1. */
+SHAPEVM_API shapevm_status shapevm_tensor_map(const shapevm_tensor* keys, const shapevm_tensor* values,
+                                              shapevm_tensor** map, shapevm_error** error);
+/* An optional that holds nothing. One that holds something is just that tensor or sequence. */
+SHAPEVM_API shapevm_status shapevm_tensor_none(shapevm_dtype dtype, shapevm_tensor** none, shapevm_error** error);
 SHAPEVM_API shapevm_status shapevm_tensor_load_npy(const char* path, shapevm_tensor** tensor, shapevm_error** error);
 SHAPEVM_API shapevm_status shapevm_tensor_save_npy(const shapevm_tensor* tensor, const char* path,
                                                    shapevm_error** error);
@@ -153,6 +191,12 @@ SHAPEVM_API int64_t shapevm_tensor_size(const shapevm_tensor* tensor);
 SHAPEVM_API const void* shapevm_tensor_data(const shapevm_tensor* tensor);
 /* For a tensor from shapevm_tensor_create or from a run, while no run reads it. */
 SHAPEVM_API void* shapevm_tensor_mutable_data(shapevm_tensor* tensor);
+/* An element, followed by a zero byte, which lives as long as the tensor. `length` may be null. Null for another dtype
+   or a position out of range. */
+SHAPEVM_API const char* shapevm_tensor_string(const shapevm_tensor* tensor, int64_t position, size_t* length);
+/* SHAPEVM_KIND_OPTIONAL_TENSOR for an optional that holds nothing. */
+SHAPEVM_API shapevm_kind shapevm_tensor_kind(const shapevm_tensor* tensor);
+/* Whether it has items in place of elements, as every kind but a tensor has. */
 SHAPEVM_API int shapevm_tensor_is_sequence(const shapevm_tensor* tensor);
 /* Lives as long as the sequence. Null after the last. */
 SHAPEVM_API const shapevm_tensor* shapevm_tensor_item(const shapevm_tensor* sequence, size_t index);
@@ -266,6 +310,7 @@ SHAPEVM_API shapevm_status shapevm_program_output_shape(const shapevm_program* p
 SHAPEVM_API const char* shapevm_value_name(const shapevm_value_info* value);
 SHAPEVM_API shapevm_dtype shapevm_value_dtype(const shapevm_value_info* value);
 SHAPEVM_API int shapevm_value_is_sequence(const shapevm_value_info* value);
+SHAPEVM_API shapevm_kind shapevm_value_kind(const shapevm_value_info* value);
 SHAPEVM_API int shapevm_value_has_default(const shapevm_value_info* value);
 /* -1 if it is not known. */
 SHAPEVM_API int shapevm_value_rank(const shapevm_value_info* value);

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <new>
 
+#include "python/native/containers.hpp"
 #include "python/native/records.hpp"
 #include "shapevm/error.hpp"
 
@@ -35,7 +36,7 @@ PyArrayObject* as_array(nb::handle value) { return reinterpret_cast<PyArrayObjec
 
 nb::object arrays_function(const char* name) { return nb::module_::import_("shapevm._arrays").attr(name); }
 
-/// Looked up on first use, so that only bfloat16 needs ml_dtypes, and then kept for ever.
+/// Looked up on first use, so that ml_dtypes is needed only for its own dtypes, and then kept for ever.
 PyArray_Descr* descriptor_of(DType dtype) {
   static PyObject* descriptors[dtype_count];
   PyObject*& known = descriptors[static_cast<std::size_t>(dtype)];
@@ -54,6 +55,7 @@ nb::object make_array(DType dtype, Tensor::Shape shape, const npy_intp* strides,
 }
 
 Tensor borrow_array(nb::handle value, DType dtype, std::vector<nb::object>& owners) {
+  if (dtype == DType::string) return strings_from(value);
   PyArrayObject* array = as_array(value);
   owners.push_back(nb::borrow(value));
   return Tensor::borrow(dtype, {PyArray_DIMS(array), static_cast<std::size_t>(PyArray_NDIM(array))},
@@ -86,14 +88,26 @@ void import_numpy() {
 }
 
 Tensor borrow_input(nb::handle value, const ValueInfo& declared, std::vector<nb::object>& owners) {
-  if (!declared.is_sequence && is_dense(value, declared.dtype)) return borrow_array(value, declared.dtype, owners);
-  const nb::object dense = arrays_function(declared.is_sequence ? "dense_sequence" : "dense_input")(
-      value, to_text(name_of(declared.dtype)), to_text(declared.name));
-  return declared.is_sequence ? borrow_items(dense, declared.dtype, owners)
-                              : borrow_array(dense, declared.dtype, owners);
+  const DType dtype = declared.dtype;
+  const ValueKind kind = declared.kind;
+  if (kind == ValueKind::tensor && is_dense(value, dtype)) return borrow_array(value, dtype, owners);
+  if (is_optional(kind) && value.is_none()) return Tensor::none(dtype);
+  const nb::str dtype_name = to_text(name_of(dtype)), name = to_text(declared.name);
+  if (const std::optional<DType> keys = key_dtype(kind)) {
+    const bool is_list = kind == ValueKind::integer_maps || kind == ValueKind::string_maps;
+    const nb::object parts = arrays_function("dense_map")(value, to_text(name_of(*keys)), dtype_name, name, is_list);
+    return Tensor::map(borrow_array(nb::object(parts[0]), *keys, owners),
+                       borrow_array(nb::object(parts[1]), dtype, owners));
+  }
+  if (kind == ValueKind::sequence || kind == ValueKind::optional_sequence) {
+    return borrow_items(arrays_function("dense_sequence")(value, dtype_name, name), dtype, owners);
+  }
+  return borrow_array(arrays_function("dense_input")(value, dtype_name, name), dtype, owners);
 }
 
 Tensor borrow_dense(nb::handle value, std::vector<nb::object>& owners) {
+  if (std::string_view("OSUT").find(from_text(value.attr("dtype").attr("kind"))) != std::string_view::npos)
+    return strings_from(value);
   const auto dtype = dtype_named(from_text(value.attr("dtype").attr("name")));
   if (!dtype || !is_dense(value, *dtype)) {
     throw Error(ErrorCode::invalid_argument, "there are no tensors of " + from_text(value.attr("dtype").attr("name")));
@@ -103,11 +117,14 @@ Tensor borrow_dense(nb::handle value, std::vector<nb::object>& owners) {
 
 nb::object to_numpy(Tensor tensor) {
   if (tensor.is_sequence()) {
+    if (tensor.is_none()) return nb::none();
+    if (key_dtype(tensor.kind())) return map_to_python(tensor);
     // Items may share storage with one another.
     nb::list items;
     for (const Tensor& item : tensor.items()) items.append(copy_to_numpy(item));
     return items;
   }
+  if (tensor.dtype() == DType::string) return strings_to_numpy(tensor);
   Storage* storage = PyObject_New(Storage, storage_type);
   if (storage == nullptr) throw nb::python_error();
   const Tensor& kept = *new (&storage->tensor) Tensor(std::move(tensor));

@@ -20,7 +20,8 @@ Tensor borrow_input(nb::handle value, const ValueInfo& declared, std::vector<nb:
 /// The same for an array of any dtype that is already dense, aligned and in native byte order.
 Tensor borrow_dense(nb::handle value, std::vector<nb::object>& owners);
 
-/// A writable array that takes over the tensor, whose storage nothing else may see. A sequence gives a list.
+/// A writable array that takes over the tensor, whose storage nothing else may see. A sequence gives a list, a map a
+/// dict, and an empty optional None.
 nb::object to_numpy(Tensor tensor);
 
 /// For a tensor that others can see.

@@ -81,7 +81,7 @@ nb::object to_python(const Dimension& dimension) {
 nb::object to_python(const ValueInfo& value) {
   return record("ValueInfo")(to_text(value.name), to_text(name_of(value.dtype)),
                              value.shape ? nb::object(to_tuple(*value.shape)) : nb::none(), value.is_sequence,
-                             static_cast<bool>(value.default_value));
+                             static_cast<bool>(value.default_value), to_text(name_of(value.kind)));
 }
 
 nb::object to_python(const Stats& stats) {

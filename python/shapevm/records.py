@@ -107,6 +107,8 @@ class ValueInfo:
     shape: tuple[int | str | None, ...] | None
     is_sequence: bool = False
     has_default: bool = False
+    kind: str = "tensor"
+    """Or "sequence", "optional_tensor", "optional_sequence", "integer_map", "string_map", or those two with an "s"."""
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,7 @@ ENTRY = {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        ({"x": ENTRY | {"dtype": "F8_E4M3"}}, "dtype 'F8_E4M3' is not supported, at x.dtype"),
+        ({"x": ENTRY | {"dtype": "F128"}}, "dtype 'F128' is not supported, at x.dtype"),
         ({"x": ENTRY | {"shape": [3]}}, "float32[3] takes 12 bytes, not 8"),
         ({"x": ENTRY | {"shape": [2**62, 4]}}, "overflows int64"),
         ({"x": ENTRY | {"data_offsets": [8, 16]}}, "truncated"),

@@ -13,6 +13,7 @@ std::span<const Converter> quantized_layer_converters();
 // Each file of this folder gives its converters.
 std::span<const Converter> block_quantized_converters();
 std::span<const Converter> quantized_converters();
+std::span<const Converter> tokenizer_converters();
 
 }  // namespace microsoft
 
@@ -82,6 +83,7 @@ Domain microsoft_domain() {
   domain.families.push_back(microsoft::block_quantized_converters());
   domain.families.push_back(microsoft::quantized_layer_converters());
   domain.families.push_back(microsoft::quantized_converters());
+  domain.families.push_back(microsoft::tokenizer_converters());
   return domain;
 }
 

@@ -5,7 +5,9 @@ namespace shapevm::onnx {
 
 namespace ml {
 
-// Each file of this folder gives its converters.
+std::span<const Converter> feature_converters();
+std::span<const Converter> linear_converters();
+std::span<const Converter> tree_converters();
 
 }  // namespace ml
 
@@ -65,8 +67,7 @@ constexpr Signature signatures[] = {
 }  // namespace
 
 Domain ml_domain() {
-  Domain domain{"ai.onnx.ml", 1, 5, signatures};
-  return domain;
+  return {"ai.onnx.ml", 1, 5, signatures, {ml::feature_converters(), ml::linear_converters(), ml::tree_converters()}};
 }
 
 }  // namespace shapevm::onnx

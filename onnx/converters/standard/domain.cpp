@@ -19,6 +19,8 @@ std::span<const Converter> quantization_converters();
 std::span<const Converter> recurrent_converters();
 std::span<const Converter> reduction_converters();
 std::span<const Converter> signal_converters();
+std::span<const Converter> text_converters();
+std::span<const Converter> type_converters();
 
 namespace {
 
@@ -373,6 +375,8 @@ Domain standard_domain() {
   domain.families.push_back(recurrent_converters());
   domain.families.push_back(reduction_converters());
   domain.families.push_back(signal_converters());
+  domain.families.push_back(text_converters());
+  domain.families.push_back(type_converters());
   return domain;
 }
 

@@ -41,19 +41,6 @@ Results bit_shift(const Use& use) {
   return emit(is_left ? "shift_left" : "shift_right", {use.input(0), use.input(1)});
 }
 
-/// The one conversion that rounds to a 16-bit float.
-Value explicit_cast(Value x, DType dtype) {
-  if (!is_half(dtype)) return cast(x, dtype);
-  return x.held().dtype() == dtype ? x : emit_as_held("cast", {x}, {{"dtype", std::string(name_of(dtype))}});
-}
-
-Results cast_to(const Use& use) {
-  if (use.integer("to") == 0) refuse("attribute 'to' names no dtype");
-  return explicit_cast(use.input(0), use.dtype("to", {}));
-}
-
-Results cast_like(const Use& use) { return explicit_cast(use.input(0), use.input(1).dtype()); }
-
 Results clip(const Use& use) {
   Value x = use.input(0);
   if (use.opset < 11) {
@@ -65,7 +52,7 @@ Results clip(const Use& use) {
 }
 
 Results is_inf(const Use& use) {
-  const Value x = use.input(0);
+  const Value x = widen(use.input(0));
   const bool negative = use.flag("detect_negative", true), positive = use.flag("detect_positive", true);
   if (negative && positive) return equal(emit("abs", {x}), infinity);
   if (negative || positive) return equal(x, positive ? infinity : -infinity);
@@ -164,8 +151,6 @@ constexpr Converter converters[] = {
     {"BitwiseNot", same_operands, "bitwise_not"},
     {"BitwiseOr", same_operands, "bitwise_or"},
     {"BitwiseXor", same_operands, "bitwise_xor"},
-    {"Cast", cast_to},
-    {"CastLike", cast_like},
     {"Ceil", same_operands, "ceil"},
     {"Celu", widened<celu_formula>},
     {"Clip", clip},

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "onnx/converter.hpp"
+#include "onnx/scope.hpp"
 
 namespace shapevm::onnx {
 namespace {
@@ -14,18 +15,22 @@ Tensor float_tensor(const std::vector<double>& numbers, Tensor::Shape shape) {
 Tensor constant_value(const Use& use) {
   if (use.attributes.size() != 1) refuse("it must have exactly one attribute");
   const auto& [name, value] = use.attributes[0];
-  if (value->tensor) return use.load(*value->tensor);
   if (name == "value_float") return float_tensor({use.real(name, 0)}, {});
   if (name == "value_floats") return float_tensor(value->reals, Integers{std::ssize(value->reals)});
   if (name == "value_ints") {
     return Tensor::copy_of(DType::int64, Integers{std::ssize(value->integers)}, value->integers.data());
   }
-  if (name != "value_int") refuse("it holds no tensor of numbers");
+  if (name == "value_string") return Tensor::strings(Tensor::Shape(), std::vector{use.text(name, "")});
+  if (name == "value_strings") return Tensor::strings({value->texts.size()}, value->texts);
+  if (name != "value_int") refuse("it holds no tensor");
   const std::int64_t number = use.integer(name);
   return Tensor::copy_of(DType::int64, {}, &number);
 }
 
-Results constant(const Use& use) { return use.code.add_constant(constant_value(use)); }
+Results constant(const Use& use) {
+  const bool is_stored = use.attributes.size() == 1 && use.attributes[0].value->tensor;
+  return is_stored ? use.scope.constant(*use.attributes[0].value->tensor) : use.code.add_constant(constant_value(use));
+}
 
 Results constant_of_shape(const Use& use) {
   Value fill = use.code.scalar(0, DType::float32);

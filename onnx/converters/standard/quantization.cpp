@@ -1,4 +1,4 @@
-// Linear quantization. Casts to integers saturate, so nothing here clamps.
+// Linear quantization. Casts to integers of 8 bits and more saturate.
 #include "onnx/converters/standard/quantization.hpp"
 
 #include "onnx/converter.hpp"
@@ -25,13 +25,28 @@ Value shaped_like_input(const Use& use, Value result) {
   return are_scalars ? result : reshape(result, shape_of(use.input(0)));
 }
 
+/// A tiny float may overflow instead, unless `saturate`.
+Value saturated(Value x, DType dtype, bool saturate) {
+  if (is_tiny_float(dtype)) return emit("cast", {x}, {{"dtype", std::string(name_of(dtype))}, {"saturate", saturate}});
+  if (!is_tiny_integer(dtype)) return cast(x, dtype);
+  const int count = 1 << traits_of(dtype).bits;
+  const bool is_signed = family_of(dtype) == DTypeFamily::tiny_signed;
+  const int lowest = is_signed ? -count / 2 : 0;
+  // Bytes stand for the tiny integers, so that a DequantizeLinear after this joins the same loop.
+  Value bytes = cast(clamp(x, lowest, lowest + count - 1), is_signed ? DType::int8 : DType::uint8);
+  bytes.stands_for = dtype;
+  return bytes;
+}
+
 Results quantize(const Use& use) {
   const Value scale = use.input(1), zero = use.optional_input(2);
   const DType precision = use.dtype("precision", is_float(scale.dtype()) ? scale.dtype() : DType::float32);
   const Value divisor = cast(spread(use, scale), precision);
-  Value y = emit("round", {widen(cast(use.input(0), precision) / divisor)});
+  const DType dtype = zero ? zero.dtype() : use.dtype("output_dtype", DType::uint8);
+  Value y = widen(cast(use.input(0), precision) / divisor);
+  if (!is_tiny_float(dtype)) y = emit("round", {y});
   if (zero) y = y + cast(spread(use, zero), y.dtype());
-  return shaped_like_input(use, cast(y, zero ? zero.dtype() : use.dtype("output_dtype", DType::uint8)));
+  return shaped_like_input(use, saturated(y, dtype, use.flag("saturate", true)));
 }
 
 Results dequantize(const Use& use) {

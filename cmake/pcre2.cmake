@@ -1,0 +1,20 @@
+# PCRE2 matches regular expressions. The parts in use become one object of both libraries, so no host depends on it.
+
+find_library(PCRE2_LIBRARY libpcre2-8.a)
+shapevm_require(PCRE2_LIBRARY "PCRE2's static library" libpcre2-dev)
+find_path(PCRE2_INCLUDE_DIR pcre2.h)
+shapevm_require(PCRE2_INCLUDE_DIR "PCRE2's header" libpcre2-dev)
+
+set(pcre2_functions
+    code_free compile dfa_match get_error_message get_ovector_pointer match_context_create match_context_free
+    match_data_create match_data_free pattern_info set_callout set_depth_limit set_match_limit)
+list(TRANSFORM pcre2_functions REPLACE "(.+)" "--undefined=pcre2_\\1_8")
+set(pcre2_object ${PROJECT_BINARY_DIR}/pcre2.o)
+add_custom_command(
+  OUTPUT ${pcre2_object}
+  COMMAND ${CMAKE_LINKER} -r -S ${pcre2_functions} ${PCRE2_LIBRARY} -o ${pcre2_object}
+  DEPENDS ${PCRE2_LIBRARY}
+  VERBATIM)
+target_sources(shapevm_static PRIVATE ${pcre2_object})
+target_sources(shapevm_shared PRIVATE ${pcre2_object})
+set_source_files_properties(ops/types/patterns.cpp PROPERTIES INCLUDE_DIRECTORIES ${PCRE2_INCLUDE_DIR})
