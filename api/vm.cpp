@@ -1,12 +1,11 @@
 #include "shapevm/vm.hpp"
 
+#include <algorithm>
 #include <new>
 
-#include "api/profiler.hpp"
-#include "api/program_state.hpp"
+#include "api/vm_state.hpp"
 #include "core/text.hpp"
 #include "vm/float_mode.hpp"
-#include "vm/machine.hpp"
 
 namespace shapevm {
 namespace {
@@ -27,74 +26,65 @@ void check_buffers(std::span<const OutputBuffer> buffers, std::size_t outputs) {
 
 }  // namespace
 
-struct VM::State {
-  explicit State(Program loaded)
-      : program(std::move(loaded)),
-        entry(program.state()),
-        output_count(entry.entry().outputs.size()),
-        machine(entry.module->executable(), *entry.module, program.threads()) {
-    machine.set_seed(entry.module->options().seed);
-  }
+VM::State::State(Program loaded)
+    : program(std::move(loaded)),
+      entry(program.state()),
+      output_count(entry.entry().outputs.size()),
+      machine(entry.module->executable(), *entry.module, program.threads()) {
+  machine.set_seed(entry.module->options().seed);
+}
 
-  void require_idle() const {
-    if (running) misuse("the VM is in the middle of a run");
-  }
+void VM::State::require_idle() const {
+  if (running) misuse("the VM is in the middle of a run");
+}
 
-  /// Whether the inputs can go to the machine as they are.
-  bool are_complete(std::span<const Tensor> inputs) const noexcept {
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      const Object* object = Object::of(inputs[i]);
-      if (object == nullptr || object->dtype != entry.inputs[i].dtype || object->rank == Object::sequence_rank ||
-          entry.inputs[i].kind != ValueKind::tensor) {
-        return false;
-      }
-    }
-    return true;
-  }
-
-  std::span<const Tensor> complete(std::span<const Tensor> inputs) {
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      completed.push_back(machine.heap().lend(entry.checked_input(i, inputs[i])));
-    }
-    return completed;
-  }
-
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, std::span<const OutputBuffer> buffers) {
-    require_idle();
-    if (inputs.size() != entry.inputs.size() || outputs.size() != output_count) [[unlikely]] {
-      misuse(cat({"function ", quote(entry.entry().name), " has ", entry.inputs.size(), " inputs and ", output_count,
-                  " outputs, not ", inputs.size(), " and ", outputs.size()}));
-    }
-    struct Cleanup {
-      State& state;
-      ~Cleanup() {
-        state.machine.clear();
-        state.completed.clear();
-        state.running = false;
-      }
-    } const cleanup{*this};
-    running = true;
-    const vm::DefaultFloatMode mode;
-    const vm::Observer::Time started = profiling ? vm::Observer::Time::clock::now() : vm::Observer::Time();
-    try {
-      machine.start(entry.function, are_complete(inputs) ? inputs : complete(inputs), buffers);
-      machine.run();
-      if (profiling) profiler->run_ended(started);
-      machine.take_outputs(outputs);
-    } catch (const std::bad_alloc&) {
-      throw Error(ErrorCode::out_of_memory, "out of memory");
+inline bool VM::State::are_complete(std::span<const Tensor> inputs) const noexcept {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Object* object = Object::of(inputs[i]);
+    if (object == nullptr || object->dtype != entry.inputs[i].dtype || object->rank == Object::sequence_rank ||
+        entry.inputs[i].kind != ValueKind::tensor) {
+      return false;
     }
   }
+  return true;
+}
 
-  Program program;
-  const Program::State& entry;
-  std::size_t output_count;
-  vm::Machine machine;
-  std::vector<Tensor> completed;  ///< The inputs with their defaults, during a run that needs one.
-  bool running = false;
-  bool profiling = false;
-  std::unique_ptr<api::Profiler> profiler;
-};
+std::span<const Tensor> VM::State::complete(std::span<const Tensor> inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    completed.push_back(machine.heap().lend(entry.checked_input(i, inputs[i])));
+  }
+  return completed;
+}
+
+void VM::State::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, std::span<const OutputBuffer> buffers) {
+  require_idle();
+  if (inputs.size() != entry.inputs.size() || outputs.size() != output_count) [[unlikely]] {
+    misuse(cat({"function ", quote(entry.entry().name), " has ", entry.inputs.size(), " inputs and ", output_count,
+                " outputs, not ", inputs.size(), " and ", outputs.size()}));
+  }
+  struct Cleanup {
+    State& state;
+    ~Cleanup() {
+      state.machine.clear();
+      state.completed.clear();
+      if (state.carried) state.carried->leave();
+      state.running = false;
+    }
+  } const cleanup{*this};
+  running = true;
+  const vm::DefaultFloatMode mode;
+  const vm::Observer::Time started = profiling ? vm::Observer::Time::clock::now() : vm::Observer::Time();
+  try {
+    if (carried) inputs = carried->complete(inputs);
+    machine.start(entry.function, are_complete(inputs) ? inputs : complete(inputs), buffers);
+    if (carried) carried->enter();
+    machine.run();
+    if (profiling) profiler->run_ended(started);
+    carried ? carried->finish(outputs) : machine.take_outputs(outputs);
+  } catch (const std::bad_alloc&) {
+    throw Error(ErrorCode::out_of_memory, "out of memory");
+  }
+}
 
 VM::VM(Program program) : state_(std::make_unique<State>(std::move(program))) {}
 VM::VM(VM&& other) noexcept = default;
@@ -108,6 +98,10 @@ void VM::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) { state_
 
 void VM::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, std::span<const OutputBuffer> buffers) {
   check_buffers(buffers, outputs.size());
+  for (std::size_t i = 0; state_->carried && i < std::min(buffers.size(), state_->output_count); ++i) {
+    if (buffers[i].data == nullptr || !state_->carried->withholds(i)) continue;
+    misuse(cat({"output ", quote(state_->entry.entry().outputs[i]), " is carried, and takes no buffer"}));
+  }
   state_->run(inputs, outputs, buffers);
 }
 
@@ -118,6 +112,7 @@ std::vector<NamedTensor> VM::run(std::span<const NamedTensor> inputs) {
   std::vector<Tensor> outputs(named.size());
   state_->run(state_->entry.by_position(inputs), outputs, {});
   for (std::size_t i = 0; i < named.size(); ++i) named[i].value = std::move(outputs[i]);
+  std::erase_if(named, [](const NamedTensor& output) { return !output.value; });
   return named;
 }
 
@@ -126,6 +121,8 @@ void VM::set_allocator(const Allocator& allocator) {
   if ((allocator.allocate == nullptr) != (allocator.deallocate == nullptr)) {
     misuse("an allocator needs both of its functions");
   }
+  if (state_->carried && !state_->carried->is_empty())
+    misuse("a stream's allocator can change only while it has no state");
   state_->machine.release_memory();
   state_->machine.heap().set_allocator(allocator);
 }

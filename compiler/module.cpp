@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <mutex>
 
+#include "compiler/infer/carries.hpp"
 #include "compiler/lower/lower.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/verify/verify.hpp"
 #include "core/limits.hpp"
 #include "jit/code_cache.hpp"
+#include "vm/threads/fork_guard.hpp"
 
 namespace shapevm::compiler {
 namespace {
@@ -48,13 +50,18 @@ std::unordered_set<const void*> find_shared_constants(const vm::Executable& exec
   return shared;
 }
 
+bool takes_types(const vm::Region& region, std::span<const Tensor> registers) {
+  return std::ranges::all_of(
+      region.inputs, [&](const vm::RegionInput& input) { return input.accepts(Object::of(registers[input.reg])); });
+}
+
+bool is_roomy(const Tensor& tensor) { return tensor && Object::of(tensor)->spare_axis != Object::no_axis; }
+
 /// Whether the VM would run `region` on these registers.
 bool applies(const vm::Region& region, std::span<const Tensor> registers) {
+  if (!takes_types(region, registers)) return false;
   std::vector<const Object*> inputs;
-  for (const vm::RegionInput& input : region.inputs) {
-    const Object* object = inputs.emplace_back(Object::of(registers[input.reg]));
-    if (object == nullptr || object->dtype != input.dtype || object->rank != input.rank) return false;
-  }
+  for (const vm::RegionInput& input : region.inputs) inputs.push_back(Object::of(registers[input.reg]));
   std::vector<std::int64_t> slots(region.shape_program.slot_count);
   return interpret(region.shape_program, inputs.data(), slots.data()) == 0;
 }
@@ -146,6 +153,7 @@ struct Module::State {
   jit::CodeCache code;
   ConstantStore store;
   std::vector<std::unique_ptr<vm::Region>> regions;
+  std::unordered_map<std::uint32_t, std::shared_ptr<const std::vector<vm::Carry>>> carries;  ///< By function.
 };
 
 Module::Module(bytecode::Program program, Options options)
@@ -160,25 +168,42 @@ const vm::Executable& Module::executable() const { return state_->executable; }
 const Inference& Module::inference() const { return state_->inference; }
 
 std::size_t Module::compilations() const {
+  const vm::ForkGuard guard;
   const std::lock_guard lock(state_->mutex);
   return state_->code.compilations();
+}
+
+std::shared_ptr<const std::vector<vm::Carry>> Module::carries(std::uint32_t function, std::vector<vm::Carry> pairs) {
+  const vm::ForkGuard guard;
+  const std::lock_guard lock(state_->mutex);
+  std::shared_ptr<const std::vector<vm::Carry>>& known = state_->carries[function];
+  const auto is_same = [](const vm::Carry& a, const vm::Carry& b) {
+    return a.input == b.input && a.output == b.output;
+  };
+  if (known == nullptr || !std::ranges::equal(*known, pairs, is_same)) {
+    infer_carries(state_->executable, function, pairs);
+    known = std::make_shared<const std::vector<vm::Carry>>(std::move(pairs));
+  }
+  return known;
 }
 
 Module::Compiled Module::compile(const vm::RunState& run) {
   State& state = *state_;
   const vm::Site site = run.stack.back();
+  const vm::ForkGuard guard;
   std::unique_lock lock(state.mutex);
   // Another thread may have added the variant meanwhile.
   std::atomic<const vm::Region*>* link = &state.executable.functions[site.function].sites[site.pc];
   std::size_t variants = 0;
+  TraceRequest request = state.request(site, run.registers);
   for (const vm::Region* region = nullptr; (region = link->load()) != nullptr; ++variants) {
     if (applies(*region, run.registers)) return {region};
+    request.missed_variants += takes_types(*region, run.registers) ? 1 : 0;
     link = &const_cast<vm::Region*>(region)->sibling;
   }
 
   state.store.drop_pending();
   const std::size_t earlier = state.code.compilations();
-  const TraceRequest request = state.request(site, run.registers);
   std::unique_ptr<vm::Region> region;
   try {
     // Every check may hold while a stride or an offset that spans several instructions overflows.
@@ -187,6 +212,7 @@ Module::Compiled Module::compile(const vm::RunState& run) {
         throw Error(ErrorCode::shape, "a size overflows int64", {vm::locations_of(state.executable, site)});
       }
       const std::unique_ptr<Trace> trace = Trace::of(request, limit);
+      if (trace->end == site.pc && std::ranges::any_of(run.registers, is_roomy)) return {};
       if (trace->end == site.pc) {
         throw Error(ErrorCode::unsupported, "this instruction's sizes cannot be worked out before it runs",
                     {vm::locations_of(state.executable, site)});

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "shapevm/isa.hpp"
+#include "vm/carry/carry.hpp"
 #include "vm/executable.hpp"
 
 namespace shapevm::compiler {
@@ -42,6 +43,9 @@ class Module final : public vm::SiteCompiler {
   const Inference& inference() const;
   /// Functions generated so far, at load and since.
   std::size_t compilations() const;
+  /// These pairs of an input and an output, with what inference can tell of them. A server asks for each request, so
+  /// the last answer is kept.
+  std::shared_ptr<const std::vector<vm::Carry>> carries(std::uint32_t function, std::vector<vm::Carry> pairs);
 
   Compiled compile(const vm::RunState& state) override;
   Error explain(const vm::RunState& state, const vm::Step& step, const ops::Fault& fault) override;

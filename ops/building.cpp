@@ -3,6 +3,7 @@
 
 #include "ops/family.hpp"
 #include "ops/kernels/index/scans.hpp"
+#include "ops/sketch.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -310,6 +311,7 @@ void add_building_operators(std::vector<Operator>& table) {
                     index_operand("axes", optional)},
                    {choice_attribute("mode", {"constant", "edge", "reflect", "wrap"})},
                    define_pad});
+  table.back().sketch = same_rank;
   table.push_back({.name = "range",
                    .operands = {{"start", numbers}, {"limit", numbers}, {"step", numbers, optional}},
                    .define = define_range,

@@ -162,7 +162,11 @@ Values define_scatter_elements(Builder& builder, const Call& call) {
   require_updates(builder, call.args[2], indices->shape);
   return {scatter(builder, call, [&](Value data, Value updates, std::optional<Primitive> primitive) {
     const auto plan = [=](const KernelRequest& request) { return plan_scatter_elements(request, axis, primitive); };
-    return run_kernel(builder, {builder.dense(data), indices, updates}, *data, plan, true);
+    return builder.kernel({.inputs = {builder.dense(data), indices, updates},
+                           .outputs = {*data},
+                           .plan = plan,
+                           .can_fail = true,
+                           .updates = true})[0];
   })};
 }
 
@@ -173,7 +177,11 @@ Values define_scatter_nd(Builder& builder, const Call& call) {
   require_updates(builder, call.args[2], slices_shape(call.args[0], indices, depth));
   return {scatter(builder, call, [&](Value data, Value updates, std::optional<Primitive> primitive) {
     const auto plan = [=](const KernelRequest& request) { return plan_scatter_slices(request, depth, primitive); };
-    return run_kernel(builder, {builder.dense(data), indices, builder.dense(updates)}, *data, plan, true);
+    return builder.kernel({.inputs = {builder.dense(data), indices, builder.dense(updates)},
+                           .outputs = {*data},
+                           .plan = plan,
+                           .can_fail = true,
+                           .updates = true})[0];
   })};
 }
 

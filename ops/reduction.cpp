@@ -4,6 +4,7 @@
 #include "ops/family.hpp"
 #include "ops/kernels/index/columns.hpp"
 #include "ops/kernels/index/extremes.hpp"
+#include "ops/sketch.hpp"
 #include "ops/storage_order.hpp"
 
 namespace shapevm::ops {
@@ -41,10 +42,14 @@ Value finish(Builder& builder, const Call& call, Value reduced, const std::vecto
 }
 
 Operator reduction(const char* name, DTypes dtypes, decltype(Operator::define) define) {
-  return {name,
-          {{"x", dtypes}, index_operand("axes", OperandSpec::optional)},
-          {flag_attribute("keepdims"), flag_attribute("all_if_empty")},
-          std::move(define)};
+  const auto sketch = [](const SketchCall& call) {
+    return Sketch::of_rank(call.args[0]->rank(call.attrs["keepdims"].flag() ? 0 : call.count_of(1, -1)));
+  };
+  return {.name = name,
+          .operands = {{"x", dtypes}, index_operand("axes", OperandSpec::optional)},
+          .attributes = {flag_attribute("keepdims"), flag_attribute("all_if_empty")},
+          .define = std::move(define),
+          .sketch = sketch};
 }
 
 Operator reduction(const char* name, DTypes dtypes, Primitive primitive) {
@@ -169,8 +174,11 @@ void add_reduction_operators(std::vector<Operator>& table) {
   table.push_back(arg_extreme("argmin", false));
   table.push_back(arg_extreme("argmax", true));
   table.push_back(running_total("cumsum", Primitive::row_sum));
+  table.back().sketch = same_shape;
   table.push_back(running_total("cumprod", Primitive::row_product));
+  table.back().sketch = same_shape;
   table.push_back({"log_cumsum_exp", {{"x", floats}, index_operand("axis")}, {}, define_log_cumsum_exp});
+  table.back().sketch = same_shape;
   table.push_back(softmax("softmax", false));
   table.push_back(softmax("log_softmax", true));
 }

@@ -6,6 +6,7 @@
 namespace shapevm::ops {
 
 void add_building_operators(std::vector<Operator>& table);
+void add_caching_operators(std::vector<Operator>& table);
 void add_einsum_operators(std::vector<Operator>& table);
 void add_elementwise_operators(std::vector<Operator>& table);
 void add_indexing_operators(std::vector<Operator>& table);
@@ -34,6 +35,7 @@ std::span<const Operator> builtin_operators() {
   static const std::vector<Operator>* const operators = [] {
     auto* table = new std::vector<Operator>;
     add_building_operators(*table);
+    add_caching_operators(*table);
     add_einsum_operators(*table);
     add_elementwise_operators(*table);
     add_indexing_operators(*table);

@@ -10,6 +10,7 @@
 #include "ops/family.hpp"
 #include "ops/kernels/loop/copy.hpp"
 #include "ops/kernels/run_context.hpp"
+#include "ops/sketch.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -186,6 +187,66 @@ Tensor sequence_split(std::span<Tensor> args, const Attributes& attrs) {
   return make_sequence(x.dtype(), std::move(parts));
 }
 
+/// The sizes that both have.
+std::optional<Dims> shared_sizes(std::optional<Dims> a, const std::optional<Dims>& b) {
+  if (!a || !b || a->size() != b->size()) return std::nullopt;
+  for (std::size_t axis = 0; axis < a->size(); ++axis) (*a)[axis] = (*a)[axis] == (*b)[axis] ? (*b)[axis] : any_size;
+  return a;
+}
+
+Sketch with_item(const Sketch& sequence, const Sketch& item) {
+  if (!sequence.length) return {};
+  return {sequence.length == Dim(0) ? item.shape : shared_sizes(sequence.shape, item.shape), *sequence.length + 1};
+}
+
+Sketch sketch_items(const SketchCall& call) {
+  Sketch sequence{.length = 0};
+  for (const std::optional<Sketch>& item : call.args) sequence = with_item(sequence, *item);
+  return sequence;
+}
+
+Sketch sketch_insert(const SketchCall& call) { return with_item(*call.args[0], *call.args[1]); }
+
+Sketch sketch_erase(const SketchCall& call) {
+  const Sketch& items = *call.args[0];
+  return {items.shape, items.length ? std::optional(max(*items.length - 1, 0)) : std::nullopt};
+}
+
+Sketch sketch_length(const SketchCall& call) {
+  const std::optional<Dim> length = call.args[0]->length;
+  return {.shape = Dims(), .values = length ? std::optional(Dims{*length}) : std::nullopt};
+}
+
+/// The call's axis, if it is one of `rank`.
+std::optional<std::int64_t> sketched_axis(const SketchCall& call, std::optional<std::int64_t> rank) {
+  const std::int64_t axis = call.attrs["axis"].integer;
+  if (!rank || axis < -*rank || axis >= *rank) return std::nullopt;
+  return axis < 0 ? axis + *rank : axis;
+}
+
+template <bool adds_axis>
+Sketch sketch_joined(const SketchCall& call) {
+  const Sketch& items = *call.args[0];
+  const std::optional<Sketch>& if_empty = call.args[1];
+  if (items.length == Dim(0) && if_empty) return {if_empty->shape};
+  const std::optional<std::int64_t> axis = sketched_axis(call, items.rank(adds_axis ? 1 : 0));
+  if (!axis) return {};
+  Dims shape = *items.shape;
+  if (adds_axis) shape.insert(shape.begin() + *axis, 1);
+  if (shape[*axis] != any_size) shape[*axis] = shape[*axis] * *items.length;
+  return {!if_empty || equal(*items.length, 0) == 0 ? shape : shared_sizes(shape, if_empty->shape)};
+}
+
+Sketch sketch_split(const SketchCall& call) {
+  const std::optional<std::int64_t> axis = sketched_axis(call, call.args[0]->rank());
+  if (!axis) return {};
+  Dims shape = *call.args[0]->shape;
+  const Dim length = std::exchange(shape[*axis], call.args[1] ? any_size : 1);
+  if (call.args[1]) return {shape};
+  if (!call.attrs["keepdims"].flag()) shape.erase(shape.begin() + *axis);
+  return {shape, length};
+}
+
 RegisterType sequence_of_first(Operator::OperandTypes types, const Attributes&, std::size_t) {
   return {types[0]->dtype, ValueKind::sequence};
 }
@@ -198,28 +259,32 @@ RegisterType sequence_of_attribute(Operator::OperandTypes, const Attributes& att
 
 void add_sequence_operators(std::vector<Operator>& table) {
   const auto add = [&](const char* name, std::vector<OperandSpec> operands, std::vector<AttributeSpec> attributes,
-                       decltype(Operator::direct) direct, decltype(Operator::result_type) result_type = {}) {
+                       decltype(Operator::direct) direct, decltype(Operator::sketch) sketch,
+                       decltype(Operator::result_type) result_type = {}) {
     table.push_back({.name = name,
                      .operands = std::move(operands),
                      .attributes = std::move(attributes),
                      .result_type = std::move(result_type),
-                     .direct = direct});
+                     .direct = direct,
+                     .sketch = sketch});
   };
   constexpr unsigned optional = OperandSpec::optional;
   const OperandSpec sequence{"sequence", stored_dtypes, OperandSpec::sequence};
   const OperandSpec if_empty{"if_empty", stored_dtypes, optional};
   const AttributeSpec axis = integer_attribute("axis", 0);
-  add("sequence_empty", {}, {dtype_attribute("float32")}, sequence_empty, sequence_of_attribute);
-  add("sequence_construct", {{"x", stored_dtypes, OperandSpec::variadic}}, {}, sequence_construct, sequence_of_first);
-  add("sequence_insert", {sequence, {"x", stored_dtypes}, index_operand("position", optional)}, {}, sequence_insert,
+  add("sequence_empty", {}, {dtype_attribute("float32")}, sequence_empty, sketch_items, sequence_of_attribute);
+  add("sequence_construct", {{"x", stored_dtypes, OperandSpec::variadic}}, {}, sequence_construct, sketch_items,
       sequence_of_first);
-  add("sequence_erase", {sequence, index_operand("position", optional)}, {}, sequence_erase, sequence_of_first);
-  add("sequence_at", {sequence, index_operand("position")}, {}, sequence_at);
-  add("sequence_length", {sequence}, {}, sequence_length, gives(DType::int64));
-  add("sequence_concat", {sequence, if_empty}, {axis}, sequence_concat);
-  add("sequence_stack", {sequence, if_empty}, {axis}, sequence_stack);
-  add("sequence_split", {{"x", stored_dtypes}, index_operand("sizes", optional)},
-      {axis, flag_attribute("keepdims", true)}, sequence_split, sequence_of_first);
+  add("sequence_insert", {sequence, {"x", stored_dtypes}, index_operand("position", optional)}, {}, sequence_insert, sketch_insert,
+      sequence_of_first);
+  add("sequence_at", {sequence, index_operand("position")}, {}, sequence_at, same_shape);
+  add("sequence_length", {sequence}, {}, sequence_length, sketch_length, gives(DType::int64));
+  add("sequence_concat", {sequence, if_empty}, {axis}, sequence_concat, sketch_joined<false>);
+  add("sequence_stack", {sequence, if_empty}, {axis}, sequence_stack, sketch_joined<true>);
+  add("sequence_erase", {sequence, index_operand("position", optional)}, {}, sequence_erase, sketch_erase,
+      sequence_of_first);
+  add("sequence_split", {{"x", stored_dtypes}, index_operand("sizes", optional)}, {axis, flag_attribute("keepdims", true)},
+      sequence_split, sketch_split, sequence_of_first);
 }
 
 }  // namespace shapevm::ops

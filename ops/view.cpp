@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "ops/family.hpp"
+#include "ops/sketch.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -84,6 +85,15 @@ Values define_reshape(Builder& builder, const Call& call) {
     for (std::size_t i = 0; i < shape.size(); ++i) shape[i] = select(is_inferred[i], inferred, shape[i]);
   }
   return {builder.reshape(x, shape)};
+}
+
+Sketch sketch_listed_shape(const SketchCall& call) {
+  if (!call.args[1]->values) return Sketch::of_rank(call.count_of(1));
+  Dims shape = *call.args[1]->values;
+  // Smaller numbers may stand for other sizes.
+  const std::int64_t least = call.attrs["copy_zeros"].flag() ? 1 : 0;
+  for (Dim& size : shape) size = range_of(size).lowest >= least ? size : any_size;
+  return {shape};
 }
 
 Values define_flatten(Builder& builder, const Call& call) {
@@ -253,13 +263,16 @@ void add_view_operators(std::vector<Operator>& table) {
   constexpr unsigned optional = OperandSpec::optional;
   const OperandSpec x{"x", stored_dtypes};
   table.push_back({"shape", {x}, {}, define_shape, gives(DType::int64)});
+  table.back().sketch = [](const SketchCall&) { return Sketch::of_rank(1); };
   table.push_back({"size", {x}, {}, define_size, gives(DType::int64)});
+  table.back().sketch = [](const SketchCall&) { return Sketch::of_rank(0); };
   table.push_back({"broadcast_shapes",
                    {index_operand("shape", OperandSpec::variadic)},
                    {},
                    define_broadcast_shapes,
                    gives(DType::int64)});
   table.push_back({"broadcast_to", {x, index_operand("shape")}, {}, define_broadcast_to});
+  table.back().sketch = sketch_listed_shape;
   table.push_back(
       {"broadcast_like", {x, {"other", stored_dtypes, OperandSpec::independent}}, {}, define_broadcast_like});
   table.push_back({"broadcast_tensors",
@@ -269,9 +282,14 @@ void add_view_operators(std::vector<Operator>& table) {
                    own_type,
                    Operator::one_per_operand});
   table.push_back({"reshape", {x, index_operand("shape")}, {flag_attribute("copy_zeros")}, define_reshape});
+  table.back().sketch = sketch_listed_shape;
   table.push_back({"flatten", {x}, {integer_attribute("axis", 1)}, define_flatten});
   table.push_back({"expand_dims", {x, index_operand("axes")}, {}, define_expand_dims});
+  table.back().sketch = [](const SketchCall& call) { return Sketch::of_rank(call.args[0]->rank(call.count_of(1))); };
   table.push_back({"squeeze", {x, index_operand("axes", optional)}, {}, define_squeeze});
+  table.back().sketch = [](const SketchCall& call) {
+    return Sketch::of_rank(call.args[0]->rank(call.count_of(1, -1)));
+  };
   table.push_back({"transpose", {x}, {{"perm", Attribute::Kind::integers}}, define_transpose});
   table.push_back(
       {"move_axis",
@@ -283,6 +301,7 @@ void add_view_operators(std::vector<Operator>& table) {
                     index_operand("steps", optional)},
                    {choice_attribute("clamp", {"python", "onnx"})},
                    define_strided_slice});
+  table.back().sketch = same_rank;
   table.push_back({"split",
                    {x, index_operand("sizes", optional)},
                    {integer_attribute("axis", 0)},

@@ -8,6 +8,7 @@
 
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
+#include "vm/carry/roomy.hpp"
 #include "vm/heap_source.hpp"
 #include "vm/system.hpp"
 
@@ -82,6 +83,8 @@ void Heap::set_allocator(const Allocator& allocator) {
   close();
   home_ = home;
 }
+
+const Allocator& Heap::allocator() const noexcept { return home_->allocator; }
 
 void Heap::set_limit(std::optional<std::size_t> bytes) noexcept {
   limit_ = bytes.value_or(SIZE_MAX);
@@ -223,10 +226,18 @@ Tensor Heap::copy(const Tensor& tensor) {
     return Tensor::copy_of(DType::string, tensor.shape(), tensor.data());
   }
   const Object* source = Object::of(tensor);
-  const std::size_t bytes = tensor.bytes();
-  Tensor result = allocate(source->dtype, source->rank, source->shape, bytes);
-  if (bytes > 0) std::memcpy(Object::of(result)->data, source->data, bytes);
+  const DType dtype = outward_dtype(*source);
+  Tensor result =
+      allocate(dtype, source->rank, source->shape, static_cast<std::size_t>(tensor.size()) * size_of(dtype));
+  copy_densely(*source, Object::of(result)->data);
   return result;
+}
+
+void Heap::pack(Tensor& tensor) {
+  const Object& roomy = *Object::of(tensor);
+  Tensor dense = is_contiguous(roomy) ? view(tensor, roomy.dtype, roomy.rank, roomy.shape, roomy.data) : copy(tensor);
+  drop(tensor);
+  tensor = std::move(dense);
 }
 
 void Heap::unshare(Tensor& tensor) {

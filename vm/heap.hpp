@@ -29,14 +29,26 @@ class Heap {
 
   void set_allocator(const Allocator& allocator);
   void set_limit(std::optional<std::size_t> bytes) noexcept;
+  const Allocator& allocator() const noexcept;
+  std::size_t limit() const noexcept { return limit_; }
 
   /// With arbitrary contents. Throws ErrorCode::out_of_memory.
   Tensor allocate(DType dtype, std::size_t rank, const std::int64_t* shape, std::size_t bytes) {
     Block* block = take(bytes);
     block->bytes = bytes;
     block->has_storage = true;
+    block->use = {};
     live_ += bytes;
     return describe(block, dtype, rank, shape, block + 1);
+  }
+
+  /// Counts as `allocate` does, and has no data.
+  Tensor pretend(DType dtype, std::size_t rank, const std::int64_t* shape, std::size_t bytes) {
+    Tensor tensor = allocate(dtype, rank, shape, 0);
+    local(tensor)->bytes = bytes;
+    local(tensor)->data = nullptr;
+    live_ += bytes;
+    return tensor;
   }
 
   /// A handle to memory that someone else keeps alive for the run.
@@ -60,7 +72,33 @@ class Heap {
     return tensor;
   }
 
+  /// A dense copy, of a roomy tensor too.
   Tensor copy(const Tensor& tensor);
+  /// Replaces a roomy tensor by a dense one of the same elements.
+  void make_dense(Tensor& tensor) {
+    if (tensor && Object::of(tensor)->spare_axis != Object::no_axis) [[unlikely]] {
+      pack(tensor);
+    }
+  }
+
+  /// What decides whether storage may be written again.
+  struct Use {
+    /// The longest that a roomy tensor in it has been. Only one of that length may grow into the rest.
+    std::int64_t filled = -1;
+    /// One of its references is a stream's, which has the means to take changes back.
+    bool is_state = false;
+  };
+  /// That of the storage that `tensor` lies in. Null unless the storage is this heap's and local.
+  static Use* use_of(const Tensor& tensor) noexcept {
+    Block* storage = storage_of(tensor);
+    return storage != nullptr ? &storage->use : nullptr;
+  }
+  /// Whether nothing but this handle, and a stream, can see its storage.
+  static bool is_sole(const Tensor& tensor) noexcept {
+    const Block* storage = storage_of(tensor);
+    return storage != nullptr && Object::of(tensor)->references.load(std::memory_order_relaxed) == 1 &&
+           storage->references.load(std::memory_order_relaxed) == (storage->use.is_state ? 2U : 1U);
+  }
 
   /// Copies a handle.
   static Tensor share(const Tensor& tensor) noexcept {
@@ -137,6 +175,7 @@ class Heap {
     std::size_t bytes = 0;  ///< Its part of `live_`.
     std::uint8_t size_class = 0;
     bool has_storage = false;
+    Use use;
   };
 
   /// 64, 128, 192 and 256 bytes, then four classes per doubling.
@@ -158,10 +197,19 @@ class Heap {
     return object->destroy == destroy_local ? static_cast<Block*>(object) : nullptr;
   }
 
+  static Block* storage_of(const Tensor& tensor) noexcept {
+    Block* block = local(tensor);
+    if (block != nullptr && !block->has_storage) block = block->owner ? local(block->owner) : nullptr;
+    return block;
+  }
+
   static Tensor describe(Block* block, DType dtype, std::size_t rank, const std::int64_t* shape, void* data) noexcept {
     block->references.store(1, std::memory_order_relaxed);
     block->dtype = dtype;
     block->rank = static_cast<std::uint8_t>(rank);
+    block->spare_axis = Object::no_axis;
+    block->is_narrowed = false;
+    block->shape[Object::spare_index] = 0;
     block->data = data;
     for (std::size_t axis = 0; axis < rank; ++axis) block->shape[axis] = shape[axis];
     return Object::adopt(block);
@@ -201,6 +249,7 @@ class Heap {
   void take_back(Block* block) noexcept;
   void collect_returned() noexcept;
   void unshare(Tensor& tensor);
+  void pack(Tensor& tensor);
   void grow(Workspace& workspace, std::size_t bytes);
   void close() noexcept;
 

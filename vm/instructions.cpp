@@ -46,7 +46,11 @@ bool Machine::run_branch(const Instruction& instruction, Tensor* registers) {
 void Machine::run_direct(const Instruction& instruction, Tensor* registers) {
   const std::size_t count = instruction.args.size();
   reserve_pending(count);
-  for (std::size_t i = 0; i < count; ++i) pending_[i] = read(instruction.args[i], registers);
+  for (std::size_t i = 0; i < count; ++i) {
+    pending_[i] = read(instruction.args[i], registers);
+    heap_.make_dense(pending_[i]);
+    supervisor_.rethrow_if_stopped();
+  }
   // A sequence's list of handles is not in the heap, and doubles when it is full.
   const std::size_t items = count > 0 && pending_[0] ? pending_[0].items().size() : 0;
   if (items >= 1024 && std::has_single_bit(items) && !instruction.out_types[0].is_tensor()) {

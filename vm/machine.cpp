@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "jit/code_cache.hpp"
-#include "vm/split_kernel.hpp"
+#include "vm/carry/roomy.hpp"
+#include "vm/threads/split_kernel.hpp"
 
 // The phases of a region are separate functions for the debugger and the profiler, and one body in the loop.
 #define SHAPEVM_INLINE [[gnu::always_inline]] inline
@@ -33,7 +34,10 @@ SHAPEVM_INLINE void narrow(const std::int64_t* values, void* data, std::size_t b
 }  // namespace
 
 Machine::Machine(const Executable& executable, SiteCompiler& compiler, int threads)
-    : executable_(executable), compiler_(compiler), threads_(threads) {}
+    : executable_(executable),
+      compiler_(compiler),
+      threads_(threads),
+      short_cycles_(threads > 1 ? 2 * Crew::cycles_per_thread : Governor::cycles_per_check) {}
 
 Machine::~Machine() {
   clear();
@@ -51,6 +55,7 @@ void Machine::start(std::uint32_t function, std::span<const Tensor> inputs, std:
 
 void Machine::clear() noexcept {
   stats_.instructions = governor_.instructions_run();
+  crew_.dismiss();
   for (std::size_t i = 0; i < top_; ++i) heap_.drop(registers_[i]);
   kept_strings_.clear();
   stack_.clear();
@@ -85,13 +90,14 @@ std::span<Tensor> Machine::registers(std::size_t frame) noexcept {
 
 void Machine::drop_pending() noexcept {
   for (Tensor& value : pending_) heap_.drop(value);
+  drop_continuations();
 }
 
 SHAPEVM_INLINE bool Machine::applies(const Region& region, const Tensor* registers) {
   const Object** operand = with_room(operands_, region.inputs.size());
   for (const RegionInput& input : region.inputs) {
     const Object* object = Object::of(registers[input.reg]);
-    if (object == nullptr || object->dtype != input.dtype || object->rank != input.rank) return false;
+    if (!input.accepts(object)) return false;
     *operand++ = object;
   }
   std::int64_t* slots = with_room(slots_, region.shape_program.slot_count);
@@ -117,6 +123,13 @@ SHAPEVM_INLINE const Region& Machine::select(const Region* first, const Tensor* 
   }
   governor_.check();
   SiteCompiler::Compiled compiled = compiler_.compile(run_state());
+  if (compiled.region == nullptr) {
+    for (std::size_t i = base_; i < top_; ++i) {
+      heap_.make_dense(registers_[i]);
+      supervisor_.rethrow_if_stopped();
+    }
+    return compile(registers);
+  }
   stats_.jit_compilations += compiled.compilations;
   if (compiled.owned) {
     overflow_ = std::move(compiled.owned);
@@ -145,6 +158,8 @@ SHAPEVM_INLINE std::byte* Machine::address(const Region& region, const Pointer& 
       start = arena_.data;
       break;
     case Buffer::Kind::continued:
+      start = Object::of(continued_[index].storage)->data;
+      break;
     case Buffer::Kind::slots:
       start = slots_.data();
       break;
@@ -165,14 +180,20 @@ SHAPEVM_INLINE Tensor Machine::make_result(const Region& region, const RegionRes
     if (from.kind == Buffer::Kind::constant && &region != overflow_.get()) {
       return heap_.lend(result.dtype, result.rank, shape, data);
     }
-    const Tensor& source = from.kind == Buffer::Kind::input    ? registers[region.inputs[from.index].reg]
-                           : from.kind == Buffer::Kind::result ? pending_[from.index]
-                                                               : region.constants[from.index];
-    return heap_.view(source, result.dtype, result.rank, shape, data);
+    const Tensor& source = from.kind == Buffer::Kind::input       ? registers[region.inputs[from.index].reg]
+                           : from.kind == Buffer::Kind::result    ? pending_[from.index]
+                           : from.kind == Buffer::Kind::continued ? continued_[from.index].storage
+                                                                  : region.constants[from.index];
+    Tensor view = heap_.view(source, result.dtype, result.rank, shape, data);
+    if (result.spare_axis != Object::no_axis) {
+      make_roomy(view, result.spare_axis, slots[result.spare_slot], result.is_narrowed);
+    }
+    return view;
   }
 
   const auto bytes = static_cast<std::size_t>(slots[result.bytes_slot]);
-  if (!buffers_.empty() && result.kind == RegionResult::Kind::fresh) [[unlikely]] {
+  if ((!buffers_.empty() || rehearsing_) && result.kind == RegionResult::Kind::fresh) [[unlikely]] {
+    if (rehearsing_) return heap_.pretend(result.dtype, result.rank, shape, bytes);
     if (Tensor placed = place_in_buffer(region, result)) return placed;
   }
   Tensor tensor = heap_.allocate(result.dtype, result.rank, shape, bytes);
@@ -197,14 +218,15 @@ SHAPEVM_INLINE void Machine::allocate(const Region& region, const Tensor* regist
   reserve_pending(region.results.size());
   const RegionResult* making = nullptr;
   try {
+    if (!region.continuations.empty()) make_continuations(region, registers);
     Tensor* value = pending_.data();
     for (const RegionResult& result : region.results) {
       making = &result;
       new (value++) Tensor(make_result(region, result, registers));  // Over an empty handle.
     }
     making = nullptr;
-    heap_.reserve(arena_, arena_bytes);
-    heap_.reserve(scratch_, slots_[region.scratch_bytes_slot]);
+    heap_.reserve(arena_, rehearsing_ ? 0 : arena_bytes);
+    heap_.reserve(scratch_, rehearsing_ ? 0 : slots_[region.scratch_bytes_slot]);
   } catch (const Error& error) {
     fail_allocation(error, region, making);
   }
@@ -218,10 +240,13 @@ SHAPEVM_INLINE void Machine::run_step(const Region& region, const Step& step) {
   void** pointer = with_room(pointers_, step.pointers.size());
   for (const Pointer& source : step.pointers) *pointer++ = address(region, source);
   ops::KernelArgs args{pointers_.data(), slots + step.first_slot, scratch_.data, 0, work, &fault_};
+  if (step.updated) [[unlikely]] {
+    save_overwritten(step, args);
+  }
 
   std::int64_t cost = 0;
-  const bool is_short = !__builtin_mul_overflow(work, slots[step.unit_cost_slot], &cost) &&
-                        cost < 2 * cycles_per_thread && (governor_.cycles -= cost) > 0;
+  const bool is_short = !__builtin_mul_overflow(work, slots[step.unit_cost_slot], &cost) && cost < short_cycles_ &&
+                        (governor_.cycles -= cost) > 0;
   const bool succeeded = is_short ? step.kernel->run(args) : run_long_step(region, step, args);
   supervisor_.rethrow_if_stopped();
   if (!succeeded) [[unlikely]] {
@@ -235,13 +260,12 @@ bool Machine::run_long_step(const Region& region, const Step& step, ops::KernelA
   const double cost = static_cast<double>(args.end) * static_cast<double>(split.unit_cost);
   if (cost >= static_cast<double>(governor_.cycles)) governor_.check();
 
-  const auto most_threads = static_cast<double>(std::min<std::int64_t>(threads_, args.end));
-  split.threads = static_cast<int>(std::clamp(cost / cycles_per_thread, 1.0, most_threads));
+  split.threads = crew_.threads_for(cost, args.end);
   // `allocate` has found room for one thread, so this is far from overflowing.
   split.scratch_stride = (slots_[region.scratch_bytes_slot] + Heap::alignment - 1) & -Heap::alignment;
   heap_.reserve(scratch_, split.scratch_stride * split.threads);
   args.scratch = scratch_.data;
-  return run_split(*step.kernel, args, split, governor_, supervisor_);
+  return run_split(*step.kernel, args, split, crew_, governor_, supervisor_);
 }
 
 SHAPEVM_INLINE std::uint32_t Machine::commit(const Region& region, Tensor* registers) noexcept {
@@ -251,6 +275,7 @@ SHAPEVM_INLINE std::uint32_t Machine::commit(const Region& region, Tensor* regis
     new (registers + result.reg) Tensor(std::move(*value++));
   }
   for (const std::uint32_t reg : region.releases) heap_.drop(registers[reg]);
+  if (!continued_.empty()) drop_continuations();
   stats_.kernel_calls += region.kernel_calls;
   governor_.fuel -= region.end - region.begin;
   return region.condition_slot && slots_[*region.condition_slot] == 0 ? region.otherwise : region.next;
@@ -332,6 +357,8 @@ void Machine::run() {
 bool Machine::step() {
   stepping_ = true;
   governor_.grant(1);
+  // A debugger may wait for any time before the next step.
+  const std::unique_ptr<Crew, void (*)(Crew*)> guard(&crew_, [](Crew* crew) { crew->dismiss(); });
   return dispatch();
 }
 
@@ -342,6 +369,22 @@ bool Machine::step() {
   return &select(first, registers_.data() + base_);
 } catch (...) {
   rethrow_located();
+}
+
+[[gnu::cold]] bool Machine::rehearse(const Region& region) {
+  Tensor* const registers = registers_.data() + base_;
+  if (!applies(region, registers)) return false;
+  rehearsing_ = true;
+  allocate(region, registers);
+  for (std::size_t i = 0; i < region.results.size(); ++i) {
+    if (region.results[i].kind != RegionResult::Kind::view) continue;
+    const auto [kind, index] = region.results[i].from.buffer;
+    const bool has_data =
+        kind == Buffer::Kind::constant || (kind == Buffer::Kind::input && operands_[index]->data != nullptr);
+    if (!has_data) Object::of(pending_[i])->data = nullptr;
+  }
+  jump(commit(region, registers));
+  return true;
 }
 
 [[gnu::cold]] void Machine::preallocate(const Region& region) try {

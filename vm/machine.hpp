@@ -11,12 +11,14 @@
 #include <vector>
 
 #include "shapevm/vm.hpp"
+#include "vm/carry/journal.hpp"
 #include "vm/executable.hpp"
 #include "vm/governor.hpp"
 #include "vm/heap.hpp"
 #include "vm/kept_strings.hpp"
 #include "vm/observer.hpp"
 #include "vm/supervisor.hpp"
+#include "vm/threads/team.hpp"
 
 namespace shapevm::vm {
 
@@ -32,8 +34,10 @@ class Machine {
   void start(std::uint32_t function, std::span<const Tensor> inputs, std::span<const OutputBuffer> buffers = {});
   /// Up to the entry function's `ret`, which stays the current instruction.
   void run();
-  /// Moves the results of a finished run out, all or none.
-  void take_outputs(std::span<Tensor> outputs);
+  /// One result of a finished run, as its register holds it.
+  Tensor result(std::size_t index) { return read(current().args[index], registers_.data()); }
+  /// Moves the results of a finished run out, all or none. Those that `withheld` marks come as empty handles.
+  void take_outputs(std::span<Tensor> outputs, std::span<const char> withheld = {});
   /// Drops the registers and keeps the memory.
   void clear() noexcept;
   void release_memory() noexcept;
@@ -42,7 +46,9 @@ class Machine {
   Governor& governor() noexcept { return governor_; }
   /// Starts the stream of random numbers again.
   void set_seed(std::optional<std::uint64_t> seed) noexcept { supervisor_.set_seed(seed); }
-  const Stats& stats() const noexcept { return stats_; }
+  Stats& stats() noexcept { return stats_; }
+  /// What this run has written over in a stream's state.
+  Journal& journal() noexcept { return journal_; }
   void set_observer(Observer* observer) noexcept { observer_ = observer; }
 
   // For a debugger.
@@ -57,6 +63,10 @@ class Machine {
   const std::int64_t* slots() const noexcept { return slots_.data(); }
   /// Allocates what the region from `prepare` needs, and leaves it for the next step to find.
   void preallocate(const Region& region);
+
+  /// For a prediction: does to the registers and the statistics what `region` would, but runs no kernel, and gives no
+  /// data to what one would compute. False if the region does not apply.
+  bool rehearse(const Region& region);
 
   /// The entry function first.
   std::span<const Site> stack() const noexcept { return stack_; }
@@ -89,6 +99,13 @@ class Machine {
   void run_call(const Instruction& instruction);
   void run_return(const Instruction& instruction);
 
+  // carry/continuations.cpp
+  void make_continuations(const Region& region, const Tensor* registers);
+  Tensor extend(const Continuation& continuation, const Tensor& earlier, std::size_t axis);
+  Tensor new_storage(const Continuation& continuation);
+  void save_overwritten(const Step& step, const ops::KernelArgs& args);
+  void drop_continuations() noexcept;
+
   // outputs.cpp
   Tensor place_in_buffer(const Region& region, const RegionResult& result);
   void make_exclusive(Tensor& value);
@@ -114,11 +131,15 @@ class Machine {
   const Executable& executable_;
   SiteCompiler& compiler_;
   const int threads_;
+  /// A step that is estimated to take less runs at once, on this thread.
+  const std::int64_t short_cycles_;
+  Crew crew_{threads_};
   Governor governor_;
   Supervisor supervisor_{governor_};
   Stats stats_;
   Observer* observer_ = nullptr;
   bool stepping_ = false;
+  bool rehearsing_ = false;
 
   std::vector<Site> stack_;
   /// The registers of all frames, one after another. The current frame's are [base_, top_), and all above are empty.
@@ -133,6 +154,12 @@ class Machine {
   std::vector<std::int64_t> slots_;
   std::vector<void*> pointers_;
   std::vector<Tensor> pending_;  ///< Values on their way to registers. Empty handles between instructions.
+  struct Continued {
+    Tensor storage;
+    bool is_private = false;  ///< Nothing outside the region would see a write to it, but for a stream.
+  };
+  std::vector<Continued> continued_;  ///< Empty between instructions.
+  Journal journal_;
   std::vector<Observer::Time> times_;
   ops::Fault fault_;
   Heap::Workspace arena_;

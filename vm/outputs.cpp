@@ -1,8 +1,8 @@
 // Hands a run's results to the host. Each gets storage that nothing else refers to, or lands in the host's buffer.
 #include <algorithm>
-#include <cstring>
 
 #include "core/text.hpp"
+#include "vm/carry/roomy.hpp"
 #include "vm/machine.hpp"
 
 namespace shapevm::vm {
@@ -69,32 +69,37 @@ void Machine::fill_buffers(const Instruction& ret) {
     if (buffers_[i].data == nullptr) continue;
     Tensor& value = pending_[i];
     const Object* object = Object::of(value);
-    if (object->data != buffers_[i].data && value.bytes() > 0)
-      std::memcpy(buffers_[i].data, object->data, value.bytes());
+    if (object->data != buffers_[i].data) copy_densely(*object, buffers_[i].data);
     value = heap_.lend(object->dtype, object->rank, object->shape, buffers_[i].data);
   }
 }
 
-void Machine::take_outputs(std::span<Tensor> outputs) {
+void Machine::take_outputs(std::span<Tensor> outputs, std::span<const char> withheld) {
   const Instruction& ret = current();
+  const ops::RunContext::Scope scope(&supervisor_);
   try {
     reserve_pending(outputs.size());
-    for (std::size_t i = 0; i < outputs.size(); ++i) pending_[i] = read(ret.args[i], registers_.data());
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (withheld.empty() || withheld[i] == 0) pending_[i] = result(i);
+    }
     for (; top_ > 0; --top_) heap_.drop(registers_[top_ - 1]);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      if (buffers_.empty() || buffers_[i].data == nullptr) make_exclusive(pending_[i]);
+      heap_.make_dense(pending_[i]);
+      if (pending_[i] && (buffers_.empty() || buffers_[i].data == nullptr)) make_exclusive(pending_[i]);
+      supervisor_.rethrow_if_stopped();
     }
     stats_.peak_bytes = std::max<std::uint64_t>(stats_.peak_bytes, heap_.live());
     if (!buffers_.empty()) fill_buffers(ret);
+    supervisor_.rethrow_if_stopped();
   } catch (...) {
     rethrow_located();
   }
 
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (Object::of(pending_[i])->rank == Object::sequence_rank) [[unlikely]] {
-      for (const Tensor& item : pending_[i].items()) heap_.export_tensor(item);
-    } else {
+    if (pending_[i] && Object::of(pending_[i])->rank != Object::sequence_rank) [[likely]] {
       heap_.export_tensor(pending_[i]);
+    } else if (pending_[i]) {
+      for (const Tensor& item : pending_[i].items()) heap_.export_tensor(item);
     }
     heap_.drop(outputs[i]);
     outputs[i] = std::move(pending_[i]);

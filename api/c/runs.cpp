@@ -91,9 +91,9 @@ shapevm_status shapevm_vm_run_named(shapevm_vm* vm, size_t input_count, const ch
 
 uint64_t shapevm_vm_stat(const shapevm_vm* vm, shapevm_stat stat) {
   const Stats& stats = vm->value.stats();
-  const std::uint64_t values[] = {stats.instructions, stats.shape_function_calls, stats.kernel_calls,
-                                  stats.jit_compilations, stats.peak_bytes};
-  return stat >= 0 && stat <= SHAPEVM_STAT_PEAK_BYTES ? values[stat] : 0;
+  const std::uint64_t values[] = {stats.instructions,     stats.shape_function_calls, stats.kernel_calls,
+                                  stats.jit_compilations, stats.peak_bytes,           stats.copied_bytes};
+  return stat >= 0 && stat <= SHAPEVM_STAT_COPIED_BYTES ? values[stat] : 0;
 }
 
 shapevm_status shapevm_vm_set_allocator(shapevm_vm* vm, void* (*allocate)(void*, size_t, size_t),

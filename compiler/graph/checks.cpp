@@ -37,8 +37,11 @@ void Graph::require(Dim condition, std::string_view message, const Dims& shown, 
   throw failure;
 }
 
+bool Graph::may_assume(Dim condition) const { return options_.assumes_elements || is_of_sizes(condition); }
+
 bool Graph::expect(Dim condition) {
   condition = pool_.simplify(condition);
+  if (!options_.assumes_patterns || !may_assume(condition)) return condition == 1;
   const std::optional<std::int64_t> holds = evaluate(condition);
   if (holds ? *holds == 0 : options_.sampled || condition == overflowed()) return false;
   if (options_.speculate) record(condition, true);
@@ -60,6 +63,7 @@ Dim Graph::choose(Dim condition, bool usual, Dim then, Dim otherwise) {
   then = pool_.simplify(then);
   otherwise = pool_.simplify(otherwise);
   if (!options_.speculate || general == then || general == otherwise) return general;
+  if (!options_.assumes_patterns || !may_assume(pool_.simplify(condition))) return general;
   return pool_.simplify(decide(condition, usual) ? then : otherwise);
 }
 

@@ -135,7 +135,7 @@ class Graph final : public ops::Builder {
   };
   const std::vector<Append>& appends() const { return appends_; }
   /// A tensor from outside that has `spare` more entries of storage on `axis`.
-  Value roomy_input(DType dtype, Dims shape, int axis, Dim spare, bool is_narrowed);
+  Value roomy_input(DType dtype, Dims shape, int axis, Dim spare);
   /// Whether `x` is all of the tensor that a node with spare storage holds.
   bool is_roomy(Value x);
 
@@ -162,6 +162,8 @@ class Graph final : public ops::Builder {
   Value tracked_assemble(const Dims& shape, const std::vector<ops::Block>& blocks);
   /// Whether `condition` is neither decided here nor going to be tested by a shape function.
   bool is_unverified(Dim condition);
+  /// Whether it depends on no tensor's elements, or these are trusted as sizes are.
+  bool is_of_sizes(Dim dim) const;
   /// Null unless every element is expected to fit `dtype`, so that the kernel would not have wrapped.
   Value if_fitting(const Dims& elements, const Dims& shape, DType dtype);
 

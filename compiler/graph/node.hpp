@@ -29,8 +29,6 @@ struct Spare {
   Dims used;      ///< The tensor's shape. The node's own is that of the storage.
   /// For an `assemble`: the input whose entries come before its blocks. The VM puts them there, if they are not yet.
   const Node* extended = nullptr;
-  /// Its 16-bit floats are what a float32 register holds.
-  bool is_narrowed = false;
 };
 
 struct Node {

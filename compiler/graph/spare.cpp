@@ -8,14 +8,6 @@ namespace {
 
 using ops::Value;
 
-/// What a 16-bit float was rounded from, or else `x`.
-const Edge* before_rounding(const Edge* x) {
-  const Node& node = *x->node;
-  const bool is_cast = x->view == nullptr && node.kind == Node::Kind::map && node.primitive == Primitive::cast;
-  const bool rounds = is_cast && is_float(x->dtype) && size_of(x->dtype) == 2 && node.args[0]->dtype == DType::float32;
-  return rounds ? node.args[0] : x;
-}
-
 /// The one axis on which `shape` differs from its first block, if the other blocks all lie beyond that one there.
 std::optional<int> appended_axis(DimPool& pool, const Dims& shape, const Dims& first, const std::vector<Dims>& starts) {
   const Dims sizes = simplified(pool, first);
@@ -34,11 +26,11 @@ Value Graph::used_part(const Node& node) {
   return slice(whole(node), node.spare.axis, 0, node.spare.used[node.spare.axis]);
 }
 
-Value Graph::roomy_input(DType dtype, Dims shape, int axis, Dim spare, bool is_narrowed) {
+Value Graph::roomy_input(DType dtype, Dims shape, int axis, Dim spare) {
   Dims stored = shape;
   stored[axis] = stored[axis] + spare;
   Node& node = add_node(Node::Kind::input, dtype, std::move(stored));
-  node.spare = {axis, std::move(shape), nullptr, is_narrowed};
+  node.spare = {axis, std::move(shape)};
   return used_part(node);
 }
 
@@ -50,7 +42,7 @@ bool Graph::is_roomy(Value x) {
 }
 
 Value Graph::extended(const Dims& shape, const std::vector<ops::Block>& blocks) {
-  const Edge* first = before_rounding(edge_of(blocks[0].value));
+  const Edge* first = edge_of(blocks[0].value);
   if (!is_roomy(first)) return nullptr;
   const Node& earlier = *first->node;
   std::vector<Dims> starts;
@@ -62,34 +54,24 @@ Value Graph::extended(const Dims& shape, const std::vector<ops::Block>& blocks) 
   const int axis = earlier.spare.axis;
   if (blocks.size() < 2 || appended_axis(pool_, shape, first->shape, starts) != axis) return nullptr;
 
-  Spare spare{axis, shape, nullptr, earlier.spare.is_narrowed};
-  if (first != blocks[0].value) {
-    // It is rounded, and so copied. Stored as 16 bits, it need not be rounded again.
-    spare.is_narrowed = true;
-  } else {
-    parts.erase(parts.begin());
-    starts.erase(starts.begin());
-    spare.extended = earlier.kind == Node::Kind::input ? &earlier : earlier.spare.extended;
-    if (spare.extended == nullptr) return nullptr;
-    // Two appends in a row are one.
-    parts.insert(parts.begin(), earlier.args.begin(), earlier.args.end());
-    starts.insert(starts.begin(), earlier.starts.begin(), earlier.starts.end());
-  }
+  const Node* input = earlier.kind == Node::Kind::input ? &earlier : earlier.spare.extended;
+  if (input == nullptr) return nullptr;
+  // The first block is in place already, but for what this region has added to it: two appends in a row are one.
+  parts.erase(parts.begin());
+  parts.insert(parts.begin(), earlier.args.begin(), earlier.args.end());
+  starts.erase(starts.begin());
+  starts.insert(starts.begin(), earlier.starts.begin(), earlier.starts.end());
   Dims stored = shape;
-  stored[axis] = shape[axis] * 2;
-  if (spare.extended != nullptr) {
-    const Dim capacity = spare.extended->shape[axis];
-    stored[axis] = select(less_equal(shape[axis], capacity), capacity, stored[axis]);
-  }
+  stored[axis] = select(less_equal(shape[axis], input->shape[axis]), input->shape[axis], shape[axis] * 2);
   Node& node = add_node(Node::Kind::assemble, parts[0]->dtype, std::move(stored), parts);
   node.foldable = false;
   node.starts = std::move(starts);
-  node.spare = std::move(spare);
+  node.spare = {axis, shape, input};
   return used_part(node);
 }
 
 void Graph::note_append(const Node& node) {
-  const Edge* first = before_rounding(node.args[0]);
+  const Edge* first = node.args[0];
   if (first->node->kind != Node::Kind::input || first->view != nullptr) return;
   if (const auto axis = appended_axis(pool_, node.shape, first->shape, node.starts)) {
     appends_.push_back({first->node, &node, *axis});

@@ -9,6 +9,7 @@
 #include "core/files/weight_memory.hpp"
 #include "core/half.hpp"
 #include "ops/types/conversion.hpp"
+#include "shape/node.hpp"
 
 namespace shapevm::compiler {
 namespace {
@@ -27,6 +28,13 @@ bool is_trackable(DType dtype) { return dtype == DType::boolean || (is_integer(d
 
 /// Arithmetic on sizes goes little below zero, where arithmetic on a signed input's value may go anywhere.
 bool is_like_size(Dim dim) { return range_of(dim).lowest > -(std::int64_t{1} << 30); }
+
+/// Whether it stays within `dtype`, which has 32 or 64 bits, for any sizes that tensors have in practice.
+bool is_moderate(DimPool& pool, Dim dim, DType dtype) {
+  constexpr double int32_reach = 0x1p31;
+  if (dtype == DType::int32) return std::abs(pool.estimate(dim, int32_reach * 3 / 4)) < int32_reach;
+  return std::abs(pool.estimate(dim, 1)) <= int32_reach && std::abs(pool.estimate(dim, 0x1p10)) < 0x1p63;
+}
 
 double real_at(const Tensor& tensor, std::int64_t position) {
   switch (tensor.dtype()) {
@@ -138,9 +146,11 @@ std::optional<Dims> Graph::readable_values(Value x, std::int64_t limit) {
     // On a path that a check rules out, a view may lie outside its tensor.
     const Dim stored = pool_.simplify(product(node.shape));
     if (position < 0 || (stored.is_constant() && position >= stored.value())) return std::nullopt;
-    elements.push_back(node.tensor    ? integer_at(node.tensor, position)
-                       : node.element ? pool_.simplify(node.element(position))
-                                      : pool_.simplify(node.values[position]));
+    const Dim element = node.tensor    ? Dim(integer_at(node.tensor, position))
+                        : node.element ? node.element(position)
+                                       : node.values[position];
+    if (node.element) element_symbols_.insert(static_cast<std::uint32_t>(element.node()->constant));
+    elements.push_back(pool_.simplify(element));
   }
   return elements;
 }
@@ -250,13 +260,30 @@ Value Graph::from_dims(const Dims& elements, const Dims& shape, DType dtype) {
 
 bool Graph::is_unverified(Dim condition) { return !options_.speculate && !evaluate(condition); }
 
+bool Graph::is_of_sizes(Dim dim) const {
+  const auto is_element = [&](std::uint32_t symbol) { return element_symbols_.contains(symbol); };
+  return options_.trusts_integers || element_symbols_.empty() || std::ranges::none_of(symbols_of(dim), is_element);
+}
+
 Value Graph::if_fitting(const Dims& elements, const Dims& shape, DType dtype) {
   const auto [lowest, highest] = value_range(dtype);
+  const auto holds = [&](Dim condition, Dim element) {
+    condition = pool_.simplify(condition);
+    if (condition.is_constant() || !may_assume(condition)) return condition == 1;
+    if (is_unverified(condition)) {
+      if (dtype != DType::int64 && !(dtype == DType::int32 && is_like_size(element) && is_of_sizes(element)))
+        return false;
+      return options_.trusts_integers || is_moderate(pool_, element, dtype);
+    }
+    if (evaluate(condition).value_or(options_.sampled ? 0 : 1) == 0) return false;
+    if (options_.speculate) record(condition, true);
+    return true;
+  };
   for (const Dim element : elements) {
-    if (!expect(computable(element))) return nullptr;
-    if (dtype == DType::int64) continue;
-    const Dim fits = both(less_equal(lowest, element), less_equal(element, highest));
-    if ((is_unverified(fits) && !(dtype == DType::int32 && is_like_size(element))) || !expect(fits)) return nullptr;
+    if (!holds(computable(element), element)) return nullptr;
+    if (dtype != DType::int64 && !holds(both(less_equal(lowest, element), less_equal(element, highest)), element)) {
+      return nullptr;
+    }
   }
   return from_dims(elements, shape, dtype);
 }
@@ -278,7 +305,9 @@ Value Graph::tracked_map(Primitive primitive, DType dtype, const Values& args) {
     // Sums and products are right modulo 2^64 even if they wrap. Anything else needs its operands' true values.
     const bool is_modular = has_trait(primitive, Trait::modular);
     for (const Dims& operand : operands) {
-      if (!is_modular && is_unverified(computable(operand[i])) && !is_like_size(operand[i])) return nullptr;
+      if (!is_modular && is_unverified(computable(operand[i])) &&
+          !(is_like_size(operand[i]) && is_of_sizes(operand[i])))
+        return nullptr;
     }
     elements.push_back(*element);
   }

@@ -29,10 +29,10 @@ std::string positional_name(const vm::Executable& executable, const SymbolOrigin
   return cat({name, origin.kind == Kind::input_axis ? ".shape[" : "[", origin.index, "]"});
 }
 
-FactStore::FactStore(const vm::Executable& executable, DimPool& pool)
+FactStore::FactStore(const vm::Executable& executable, DimPool& pool, bool trusts_integers)
     : executable_(executable),
       pool_(pool),
-      graph_(pool, {.speculate = false, .learn = false}),
+      graph_(pool, {.speculate = false, .learn = false, .trusts_integers = trusts_integers}),
       constants_(executable.constants.size()) {}
 
 Dim FactStore::symbol(std::string name, Range range, const SymbolOrigin& origin, std::optional<std::int64_t> sample) {
@@ -159,6 +159,29 @@ const Fact* FactStore::result(ops::Value value, vm::Site site) {
   const bool is_computed = !node.tensor && node.values.empty() && !node.element;
   if (!is_computed || !has_readable_elements(value->dtype)) return tensor(value);
   return tensor(with_element_symbols(value->dtype, value->shape, {Kind::computed, site}));
+}
+
+const Fact* FactStore::sketched_result(const vm::Instruction& instruction, const Facts& operands, vm::Site site) {
+  if (instruction.op->sketch == nullptr) return nullptr;
+  ops::SketchCall call{{}, instruction.attrs};
+  for (std::size_t i = 0; i < instruction.args.size(); ++i) {
+    std::optional<ops::Sketch>& arg = call.args.emplace_back();
+    if (instruction.args[i].kind != vm::Operand::Kind::omitted) arg.emplace();
+    const Fact* fact = operands[i];
+    if (fact == nullptr) continue;
+    if (fact->shape) arg->shape = simplified(pool_, *fact->shape);
+    if (!fact->type.is_tensor()) arg->length = pool_.simplify(fact->length);
+    // Reading an element makes a symbol for it, which only a list of sizes is worth.
+    if (fact->value != nullptr && i > 0 && instruction.opcode == vm::Opcode::apply)
+      arg->values = graph_.known_values(fact->value);
+  }
+  const ops::Sketch sketch = instruction.op->sketch(call);
+  const ops::RegisterType type = instruction.out_types[0];
+  if (!type.is_tensor())
+    return keep({type, sketch.shape, nullptr, sketch.length ? *sketch.length : unknown(type, site)->length});
+  if (!sketch.shape || sketch.shape->size() > limits::rank) return nullptr;
+  return sketch.values ? tensor(graph_.from_dims(*sketch.values, *sketch.shape, type.dtype))
+                       : opaque(type.dtype, *sketch.shape, site);
 }
 
 struct RegisterFacts::Node {

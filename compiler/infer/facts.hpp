@@ -13,11 +13,12 @@
 
 #include "compiler/graph/graph.hpp"
 #include "compiler/reports/footprint.hpp"
+#include "ops/sketch.hpp"
 
 namespace shapevm::compiler {
 
-/// In the shape of a sequence, a size on which its items need not agree. In an InputSketch, a size that is not given.
-inline constexpr std::int64_t any_size = -1;
+/// In an InputSketch, it is a size that is not given.
+using ops::any_size;
 
 /// Names one visit of a function and one loop in it. 0 is no loop.
 using LoopId = std::uint64_t;
@@ -65,7 +66,8 @@ struct Meeting {
 class FactStore {
  public:
   /// The pool must have no symbols yet, and get none from elsewhere.
-  FactStore(const vm::Executable& executable, DimPool& pool);
+  /// With `trusts_integers`, facts are predictions: see GraphOptions.
+  FactStore(const vm::Executable& executable, DimPool& pool, bool trusts_integers = false);
 
   const vm::Executable& executable() const { return executable_; }
   DimPool& pool() { return pool_; }
@@ -86,10 +88,9 @@ class FactStore {
   const Fact* opaque(DType dtype, Dims shape, vm::Site site);
   /// A result of the graph. If a kernel computes its elements and a rule may read them, they become new symbols.
   const Fact* result(ops::Value value, vm::Site site);
-  /// What is still known of the result of an `apply` that the graph could not decide. May be null.
-  const Fact* undecided_result(const vm::Instruction& instruction, const Facts& operands, vm::Site site);
-  /// The result of a `direct` instruction.
-  const Fact* sequence_result(const vm::Instruction& instruction, const Facts& operands, vm::Site site);
+  /// What its operator can still tell of the result of a `direct`, or of an `apply` that the graph could not decide.
+  /// May be null.
+  const Fact* sketched_result(const vm::Instruction& instruction, const Facts& operands, vm::Site site);
 
   /// Covers both facts, and is `known` itself if that does. `known` may be null.
   const Fact* merge(const Fact* known, const Fact* arriving, Meeting& meeting);

@@ -245,7 +245,7 @@ class Flow::Walker {
       case Opcode::move:
         return conclude(frame, operands);
       case Opcode::direct:
-        return conclude(frame, {store_.sequence_result(instruction, operands, stack_.back())});
+        return conclude(frame, {store_.sketched_result(instruction, operands, stack_.back())});
       case Opcode::call:
         return call(frame, instruction);
       case Opcode::jump:
@@ -312,7 +312,7 @@ class Flow::Walker {
       return fail(frame, std::move(check));
     }
     if (results.empty() && instruction.opcode == Opcode::apply) {
-      results = {store_.undecided_result(instruction, frame.operands, stack_.back())};
+      results = {store_.sketched_result(instruction, frame.operands, stack_.back())};
     } else if (results.empty() && instruction.opcode == Opcode::kernel) {
       for (const std::uint32_t reg : instruction.outs) {
         const Fact* out = frame.registers[reg];

@@ -21,7 +21,7 @@ struct Inference::State {
 
 std::optional<Error> Inference::State::analyze(const vm::Executable& executable, std::optional<std::uint32_t> entry,
                                                bool trusts_hints) {
-  FactStore store(executable, pool);
+  FactStore store(executable, pool, trusts_hints);
   Flow flow(store, {});
   // Callers go first, so that an input with no declared rank can take the rank of its first argument.
   std::vector<std::uint32_t> order = callees_first(executable);
@@ -77,7 +77,7 @@ Inference::Inference(const vm::Executable& executable, std::string_view entry) :
     if (executable.source.functions[index].name == entry) entry_index = index;
   }
   if (!state_->analyze(executable, entry_index, true)) return;
-  // The failure may rest on a hint, which a run is free to break.
+  // The failure may rest on a hint, which a run is free to break, or on integers that would have wrapped.
   state_ = std::make_unique<State>();
   if (const std::optional<Error> error = state_->analyze(executable, entry_index, false)) throw *error;
 }

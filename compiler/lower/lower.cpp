@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/lower/continuations.hpp"
 #include "compiler/lower/fold.hpp"
 #include "compiler/rewrite/rewrite.hpp"
 #include "core/files/weight_memory.hpp"
@@ -52,13 +53,14 @@ class Lowering {
     const bool optimize = trace_.request.optimize;
     region_->begin = trace_.request.start.pc;
     region_->end = trace_.end;
-    for (std::uint32_t i = 0; i < trace_.input_values.size(); ++i) {
-      places_[edge_of(trace_.input_values[i])->node] = {{Buffer::Kind::input, i}, 0};
+    for (std::uint32_t i = 0; i < trace_.input_nodes.size(); ++i) {
+      places_[trace_.input_nodes[i]] = {{Buffer::Kind::input, i}, 0};
     }
     rewrite_graph();
     tasks_ = fuse(pool_, roots(), optimize);
     if (optimize) folded_ = fold_tasks(pool_, resources_.store, tasks_);
     fuse_into_kernels(pool_, tasks_, resources_.threads);
+    for (const Continued& continued : plan_continuations(trace_, tasks_)) add_continuation(continued);
     for (const auto& [reg, binding] : trace_.bindings) add_result(reg, binding);
     std::vector<Lifetime> buffers = plan_arena();
     add_steps();
@@ -95,6 +97,10 @@ class Lowering {
     std::vector<const Node*> nodes = trace_.graph.fallible();
     for (auto& [reg, binding] : trace_.bindings) {
       if (binding.value == nullptr || elements_of(binding.value)) continue;
+      if (const ops::Value roomy = roomy_form(trace_.graph, binding.value)) {
+        nodes.push_back(edge_of(roomy)->node);
+        continue;
+      }
       binding.value = trace_.graph.dense(binding.value);
       const Node* node = edge_of(binding.value)->node;
       // A part of an intermediate is copied, so that the rest of it need not outlive the region.
@@ -124,11 +130,32 @@ class Lowering {
     return {place.buffer, slots_.add(place.offset + bytes_of(node->dtype, offset))};
   }
 
+  void add_continuation(const Continued& continued) {
+    const Node& node = *continued.node;
+    vm::Continuation continuation{
+        continued.kind, {}, node.dtype, slots_.add(bytes_of(node.dtype, count_of(node.shape)))};
+    if (continued.source != nullptr) continuation.from = place_of(continued.source)->buffer;
+    if (node.spare.axis >= 0) {
+      continuation.is_roomy = true;
+      continuation.length_slot = slots_.add(node.spare.used[node.spare.axis]);
+      continuation.capacity_slot = slots_.add(node.shape[node.spare.axis]);
+    }
+    places_[&node] = {{Buffer::Kind::continued, static_cast<std::uint32_t>(region_->continuations.size())}, 0};
+    region_->continuations.push_back(continuation);
+  }
+
   void add_result(std::uint32_t reg, const Trace::Binding& binding) {
     RegionResult result{RegionResult::Kind::moved, reg};
     result.from.buffer.index = binding.moved_from;
     if (binding.value != nullptr) {
-      const Edge& edge = *edge_of(trace_.graph.refreshed(binding.value));
+      const ops::Value roomy = roomy_form(trace_.graph, binding.value);
+      const Edge& edge = *edge_of(trace_.graph.refreshed(roomy != nullptr ? roomy : binding.value));
+      if (roomy != nullptr) {
+        const int axis = edge.node->spare.axis;
+        result.spare_axis = static_cast<std::uint8_t>(axis);
+        result.spare_slot = slots_.add(edge.node->shape[axis] - edge.shape[axis]);
+        result.is_narrowed = roomy != binding.value;
+      }
       result.dtype = edge.dtype;
       result.rank = static_cast<std::uint8_t>(edge.shape.size());
       result.shape_slot = slots_.add(edge.shape);
@@ -204,6 +231,13 @@ class Lowering {
     std::vector<std::string> parts;
     for (const Access& output : task.outputs) {
       const Place& place = *place_of(output.node);
+      if (place.buffer.kind == Buffer::Kind::continued) {
+        const Dims& shape = output.node->spare.axis >= 0 ? output.node->spare.used : output.node->shape;
+        const bool is_fresh = region_->continuations[place.buffer.index].kind == vm::Continuation::Kind::fresh;
+        parts.push_back(
+            cat({output.node->dtype, to_string(simplified(pool_, shape)), is_fresh ? " in new storage" : " in place"}));
+        continue;
+      }
       const std::vector<std::string>& names =
           trace_.request.executable.functions[trace_.request.start.function].register_names;
       parts.push_back(
@@ -236,6 +270,10 @@ class Lowering {
       };
       for (const Access* access : task.reads()) add_pointer(*access);
       for (const Access& access : task.outputs) add_pointer(access);
+      if (task.kind == Task::Kind::call && task.call->updates) {
+        const Buffer buffer = place_of(task.outputs[0].node)->buffer;
+        if (buffer.kind == Buffer::Kind::continued) step.updated = buffer.index;
+      }
       step.kernel = std::move(plan.kernel);
       step.first_slot = slots_.add(plan.slots);
       step.work_slot = slots_.add(plan.work);

@@ -1,27 +1,79 @@
 #include "compiler/lower/trace.hpp"
 
+#include <algorithm>
+
 #include "core/elements.hpp"
 #include "core/text.hpp"
+#include "vm/carry/roomy.hpp"
 
 namespace shapevm::compiler {
 namespace {
 
 constexpr Dim unpredicted = -1;
+/// A site that has missed this often stops compiling for the elements of its inputs, and then for their patterns.
+constexpr std::size_t most_element_variants = 4;
+constexpr std::size_t most_pattern_variants = 8;
+
+GraphOptions options_for(const TraceRequest& request) {
+  return {.track_values = request.optimize,
+          .sampled = request.registers.has_value(),
+          .assumes_elements = request.missed_variants < most_element_variants,
+          .assumes_patterns = request.missed_variants < most_pattern_variants};
+}
 
 }  // namespace
 
-Trace::Trace(const TraceRequest& wanted)
+Trace::Trace(const TraceRequest& wanted, GrowingAxes growing)
     : request(wanted),
-      graph(pool, {.track_values = wanted.optimize, .sampled = wanted.registers.has_value()}, &wanted.store),
+      graph(pool, options_for(wanted), &wanted.store),
       end(wanted.start.pc),
-      function_(wanted.executable.functions[wanted.start.function]) {}
+      function_(wanted.executable.functions[wanted.start.function]),
+      growing_(std::move(growing)) {}
 
 std::unique_ptr<Trace> Trace::of(const TraceRequest& request, std::uint32_t limit) {
+  std::unique_ptr<Trace> trace = longest(request, limit, {});
+  const GrowingAxes growing = trace->find_growing();
+  if (growing.empty()) return trace;
+  std::unique_ptr<Trace> roomy = longest(request, trace->end, growing);
+  if (roomy->end == trace->end) return roomy;
+  // A rule needs the elements of one of them.
+  for (vm::RegionInput& input : trace->inputs) input.copied_axis = Object::no_axis;
+  return trace;
+}
+
+std::unique_ptr<Trace> Trace::longest(const TraceRequest& request, std::uint32_t limit, const GrowingAxes& growing) {
   for (;;) {
-    auto trace = std::make_unique<Trace>(request);
+    auto trace = std::make_unique<Trace>(request, growing);
     if (trace->follow(limit)) return trace;
     limit = trace->end;
   }
+}
+
+bool Trace::ends_value_of(std::uint32_t reg) const { return releases.contains(reg) || bindings.contains(reg); }
+
+Trace::GrowingAxes Trace::find_growing() {
+  GrowingAxes growing;
+  if (!request.optimize || graph.appends().empty()) return growing;
+  std::unordered_set<const Node*> kept;
+  for (const auto& [reg, binding] : bindings) {
+    if (binding.value == nullptr) continue;
+    const Node* node = edge_of(binding.value)->node;
+    kept.insert(node->producer != nullptr && node->producer->updates ? node->producer->args[0]->node : node);
+  }
+  std::unordered_map<const Node*, vm::RegionInput*> input_of;
+  for (std::size_t i = 0; i < inputs.size(); ++i) input_of[input_nodes[i]] = &inputs[i];
+  for (const auto& [node, result, axis] : graph.appends()) {
+    vm::RegionInput& input = *input_of.at(node);
+    // The texts of strings lie in the storage that they were made in.
+    if (input.dtype == DType::string) continue;
+    const std::uint8_t spare_axis =
+        request.registers ? Object::of((*request.registers)[input.reg])->spare_axis : Object::no_axis;
+    const bool is_looped =
+        function_.code[request.start.pc].is_in_loop && kept.contains(result) && ends_value_of(input.reg);
+    if (spare_axis == axis || (spare_axis == Object::no_axis && is_looped)) growing[input.reg] = axis;
+    input.copied_axis = static_cast<std::uint8_t>(axis);
+  }
+  return growing;
 }
 
 bool Trace::follow(std::uint32_t limit) {
@@ -187,6 +239,10 @@ ops::Value Trace::add_input(std::uint32_t reg, const Prediction* prediction, con
     graph.expect(equal(shape.back(), same));
   }
 
+  if (growing_.contains(reg) || (sample != nullptr && !vm::is_contiguous(*Object::of(*sample)))) {
+    return add_roomy_input(std::move(shape), sample);
+  }
+
   std::function<Dim(std::int64_t)> element;
   if (sample == nullptr || sample->data() != nullptr || sample->size() == 0) {
     element = [this, input, dtype, sample, &name, symbols = std::map<std::int64_t, Dim>()](std::int64_t at) mutable {
@@ -200,7 +256,27 @@ ops::Value Trace::add_input(std::uint32_t reg, const Prediction* prediction, con
       return symbol->second;
     };
   }
-  return input_values.emplace_back(graph.input(dtype, std::move(shape), std::move(element)));
+  const ops::Value value = graph.input(dtype, std::move(shape), std::move(element));
+  input_nodes.push_back(edge_of(value)->node);
+  return value;
+}
+
+ops::Value Trace::add_roomy_input(Dims shape, const Tensor* sample) {
+  vm::RegionInput& input = inputs.back();
+  const Object* object = sample != nullptr ? Object::of(*sample) : nullptr;
+  const auto wanted = growing_.find(input.reg);
+  input.spare_axis = wanted != growing_.end() ? static_cast<std::uint8_t>(wanted->second) : object->spare_axis;
+  // Outside a loop, a dense tensor comes from a plain run, whose results are best left dense.
+  input.takes_dense = function_.code[request.start.pc].is_in_loop;
+  sources.push_back({static_cast<std::uint32_t>(inputs.size() - 1), Object::spare_index});
+  const Dim spare = pool.symbol(function_.register_names[input.reg] + ".spare", {0},
+                                object != nullptr ? std::optional(object->shape[Object::spare_index]) : std::nullopt);
+  // A model's caches grow in step, and then share their strides.
+  const Dim length = pool.simplify(shape[input.spare_axis]);
+  if (!input.takes_dense) graph.expect(equal(spare, spares_.try_emplace(length.node(), spare).first->second));
+  const ops::Value value = graph.roomy_input(input.dtype, std::move(shape), input.spare_axis, spare);
+  input_nodes.push_back(edge_of(value)->node);
+  return object != nullptr && object->is_narrowed ? graph.cast(value, DType::float32) : value;
 }
 
 FailedInstruction Trace::operands_at(std::uint32_t pc) {

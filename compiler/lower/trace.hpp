@@ -24,6 +24,8 @@ struct TraceRequest {
   /// The registers of the run that needs the region, which become the samples. Nothing at load.
   /// A tensor whose data is null stands for its shape alone.
   std::optional<std::span<const Tensor>> registers;
+  /// How many of the site's variants took these registers' types, and then failed a check.
+  std::size_t missed_variants = 0;
 };
 
 /// A check failed, on the samples or under this trace's assumptions.
@@ -43,7 +45,13 @@ class Trace {
   /// The longest trace that starts as requested and ends at or before `limit`. Throws TraceFailed.
   static std::unique_ptr<Trace> of(const TraceRequest& request, std::uint32_t limit = UINT32_MAX);
 
-  explicit Trace(const TraceRequest& request);
+  /// By register, the axis on which the region reads it as roomy even if it is dense.
+  using GrowingAxes = std::map<std::uint32_t, int>;
+
+  Trace(const TraceRequest& request, GrowingAxes growing);
+
+  /// Whether nothing reads, after the region, what the register held before it.
+  bool ends_value_of(std::uint32_t reg) const;
 
   /// The operands that the instruction at `pc` would get at the end of this trace, on the samples.
   FailedInstruction operands_at(std::uint32_t pc);
@@ -55,7 +63,7 @@ class Trace {
   /// Equal to the start if not even one instruction could be followed.
   std::uint32_t end = 0;
   std::vector<vm::RegionInput> inputs;
-  std::vector<ops::Value> input_values;
+  std::vector<const Node*> input_nodes;
   /// By symbol number.
   std::vector<SymbolSource> sources;
   std::map<std::uint32_t, Binding> bindings;
@@ -73,6 +81,11 @@ class Trace {
     ops::Values results;
   };
 
+  static std::unique_ptr<Trace> longest(const TraceRequest& request, std::uint32_t limit, const GrowingAxes& growing);
+  /// The inputs that it copies to make them longer, where they could grow in place. Notes the others in `inputs`.
+  GrowingAxes find_growing();
+  ops::Value add_roomy_input(Dims shape, const Tensor* sample);
+
   /// Returns false if the instruction at `end` was abandoned halfway, which may have left assumptions behind.
   bool follow(std::uint32_t limit);
   void apply(const vm::Instruction& instruction);
@@ -85,6 +98,9 @@ class Trace {
   std::string axis_name(const std::string& reg, const bytecode::Input* declaration, std::uint32_t axis);
 
   const vm::Function& function_;
+  const GrowingAxes growing_;
+  /// By length, the spare entries of the first roomy input that has it.
+  std::unordered_map<const DimNode*, Dim> spares_;
   std::unordered_set<std::string> names_;
   std::unordered_map<std::uint32_t, ops::Value> loaded_;
   /// The first size here that the inference gave each of its expressions for.

@@ -14,7 +14,7 @@ void hoist_invariants(vm::Executable& executable);
 /// Moves the widening of large constants to where they are read.
 void sink_widening(vm::Executable& executable);
 
-/// Fills each instruction's `releases`.
+/// Fills each instruction's `releases` and `is_in_loop`.
 void mark_releases(vm::Executable& executable);
 
 }  // namespace shapevm::compiler

@@ -1,4 +1,6 @@
 // Finds each value's last use.
+#include <algorithm>
+
 #include "compiler/passes/passes.hpp"
 #include "compiler/verify/control_flow.hpp"
 
@@ -50,10 +52,23 @@ void mark_function(vm::Function& function) {
   }
 }
 
+/// Marks the instructions that a jump goes back over.
+void mark_loops(std::vector<vm::Instruction>& code) {
+  std::uint32_t head = UINT32_MAX;
+  for (auto pc = static_cast<std::uint32_t>(code.size()); pc-- > 0;) {
+    for (const std::uint32_t next : Successors(code[pc], pc)) head = std::min(head, next);
+    code[pc].is_in_loop = head <= pc;
+  }
+}
+
 }  // namespace
 
 void mark_releases(vm::Executable& executable) {
-  for (vm::Function& function : executable.functions) mark_function(function);
+  for (vm::Function& function : executable.functions) {
+    mark_function(function);
+    mark_loops(function.code);
+  }
+  executable.has_releases = true;
 }
 
 }  // namespace shapevm::compiler

@@ -358,7 +358,8 @@ enum {
   SHAPEVM_STAT_SHAPE_FUNCTION_CALLS = 1,
   SHAPEVM_STAT_KERNEL_CALLS = 2,
   SHAPEVM_STAT_JIT_COMPILATIONS = 3,
-  SHAPEVM_STAT_PEAK_BYTES = 4
+  SHAPEVM_STAT_PEAK_BYTES = 4,
+  SHAPEVM_STAT_COPIED_BYTES = 5
 };
 
 #define SHAPEVM_NO_LIMIT UINT64_MAX
@@ -432,5 +433,7 @@ SHAPEVM_API int shapevm_profile_location(const shapevm_profile* profile, size_t 
 #ifdef __cplusplus
 }
 #endif
+
+#include "shapevm/stream.h"
 
 #endif

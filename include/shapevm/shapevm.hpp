@@ -15,5 +15,6 @@
 #include "shapevm/library.hpp"
 #include "shapevm/profile.hpp"
 #include "shapevm/program.hpp"
+#include "shapevm/stream.hpp"
 #include "shapevm/tensor.hpp"
 #include "shapevm/vm.hpp"

@@ -6,6 +6,7 @@
 #include "python/native/debugger.hpp"
 #include "python/native/records.hpp"
 #include "python/native/runner.hpp"
+#include "python/native/stream.hpp"
 #include "shapevm/custom_operator.hpp"
 #include "shapevm/library.hpp"
 
@@ -230,6 +231,7 @@ NB_MODULE(_native, module) {
   import_numpy();
   register_error_translator();
   bind_program(module);
+  bind_stream(module);
   bind_debugger(module);
   module.attr("version") = to_text(version());
   module.def("bfloat16_from_dlpack", &bfloat16_from_dlpack);

@@ -86,7 +86,7 @@ nb::object to_python(const ValueInfo& value) {
 
 nb::object to_python(const Stats& stats) {
   return record("Stats")(stats.instructions, stats.shape_function_calls, stats.kernel_calls, stats.jit_compilations,
-                         stats.peak_bytes);
+                         stats.peak_bytes, stats.copied_bytes);
 }
 
 nb::object to_python(const ProfileRow& row) {

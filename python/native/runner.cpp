@@ -43,8 +43,9 @@ AtExit(Action) -> AtExit<Action>;
 
 }  // namespace
 
-Runner::Runner(const Program& program)
-    : vm_(program), inputs_(program.inputs().size()), outputs_(program.output_names().size()) {
+Runner::Runner(VM vm)
+    : vm_(std::move(vm)), inputs_(vm_.program().inputs().size()), outputs_(vm_.program().output_names().size()) {
+  const Program& program = vm_.program();
   for (const ValueInfo& input : program.inputs()) input_names_.push_back(interned(input.name));
   for (const std::string& name : program.output_names()) {
     const std::size_t index = output_names_.size();
@@ -132,7 +133,7 @@ nb::object Runner::run(nb::handle inputs, const RunOptions& options) {
       options.cancel, [this] { buffers_.empty() ? vm_.run(inputs_, outputs_) : vm_.run(inputs_, outputs_, buffers_); });
   nb::dict results;
   for (const std::size_t i : chosen_) {
-    if (!outputs_[i]) continue;  // It was named twice.
+    if (!outputs_[i]) continue;  // It was named twice, or a stream carries it.
     const bool has_buffer = !buffers_.empty() && buffer_arrays_[i].is_valid();
     const nb::object array =
         has_buffer ? filled_part(buffer_arrays_[i], outputs_[i]) : to_numpy(std::move(outputs_[i]));

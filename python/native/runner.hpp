@@ -24,7 +24,8 @@ struct RunOptions {
 /// One VM. It stays where it is, because the VM's poll points to it.
 class Runner {
  public:
-  explicit Runner(const Program& program);
+  explicit Runner(const Program& program) : Runner(VM(program)) {}
+  explicit Runner(VM vm);
   Runner(const Runner&) = delete;
 
   nb::object run(nb::handle inputs, const RunOptions& options);

@@ -26,6 +26,7 @@ from .records import (
     StopReason,
     ValueInfo,
 )
+from .stream import Stream
 
 __version__: str = _native.version
 
@@ -49,6 +50,7 @@ __all__ = [
     "Step",
     "Stop",
     "StopReason",
+    "Stream",
     "Value",
     "ValueInfo",
     "available_isas",

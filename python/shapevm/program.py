@@ -13,6 +13,7 @@ from ._arrays import dense, plain
 from .builder import Builder
 from .custom import Operator
 from .records import Error, ErrorCode
+from .stream import Stream
 
 Shape = tuple[int | str | None, ...]
 
@@ -27,6 +28,16 @@ class Program(_native.Program):
         super().__init__(source, options)
         # The native program only borrows the operators.
         self._options = options
+
+    def stream(self, carry: Mapping[str, str] | None = None) -> Stream:
+        """A stream, whose runs each get some inputs from the outputs of the one before: `carry` maps input to output.
+
+        Without it, names with `past` or `past_key_values` pair with those that have `present`.
+        """
+        stream = Stream(self, None if carry is None else list(carry.items()))
+        # The native stream only borrows the operators.
+        stream._program = self
+        return stream
 
     def shapes(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Shape | None]:
         """The shape of each output, without running. Raises the Error that a shape check of the run would.

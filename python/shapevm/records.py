@@ -120,6 +120,8 @@ class Stats:
     kernel_calls: int
     jit_compilations: int
     peak_bytes: int
+    copied_bytes: int = 0
+    """Of tensors that a stream or a loop carries, moved to new storage."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ namespace microsoft {
 std::span<const Converter> adopted_converters();
 std::span<const Converter> attention_converters();
 std::span<const Converter> dense_converters();
+std::span<const Converter> group_query_attention_converters();
 std::span<const Converter> normalization_converters();
 std::span<const Converter> quantized_layer_converters();
 // Each file of this folder gives its converters.
@@ -79,6 +80,7 @@ Domain microsoft_domain() {
   domain.families.push_back(microsoft::adopted_converters());
   domain.families.push_back(microsoft::attention_converters());
   domain.families.push_back(microsoft::dense_converters());
+  domain.families.push_back(microsoft::group_query_attention_converters());
   domain.families.push_back(microsoft::normalization_converters());
   domain.families.push_back(microsoft::block_quantized_converters());
   domain.families.push_back(microsoft::quantized_layer_converters());

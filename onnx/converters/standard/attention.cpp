@@ -85,7 +85,8 @@ Value score_bias(const Use& use, Value queries, Value keys) {
 
 Value with_past(const Use& use, std::size_t index, std::size_t past_index) {
   const Value current = Heads(use.input(index), use.integer("kv_num_heads", 0)).split();
-  return use.optional_input(past_index) ? concat({use.input(past_index), current}, 2) : current;
+  // A cache of 16-bit floats stays one, so that it can grow in place.
+  return use.optional_input(past_index) ? concat({use.input(past_index), rounded(current)}, 2) : current;
 }
 
 Results attention(const Use& use) {

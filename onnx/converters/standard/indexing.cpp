@@ -37,12 +37,10 @@ Results scatter(const Use& use) {
 }
 
 Results tensor_scatter(const Use& use) {
-  const Value cache = use.input(0), updates = use.input(1);
-  const std::int64_t axis = use.axis("axis", -2);
-  Value at = along(positions(updates, axis), updates, axis);
-  if (use.optional_input(2)) at = at + along(use.input(2), updates, 0);
-  if (use.choice("mode", {"linear", "circular"}) == "circular") at = emit("mod", {at, size_of(cache, axis)});
-  return emit("scatter_elements", {cache, emit("broadcast_like", {at, updates}), updates}, {{"axis", axis}});
+  // A cache of 16-bit floats stays one, so that it can be written in place.
+  return emit_as_held(
+      "tensor_scatter", {rounded(use.input(0)), rounded(use.input(1)), use.optional_input(2)},
+      {{"axis", use.axis("axis", -2)}, {"mode", std::string(use.choice("mode", {"linear", "circular"}))}});
 }
 
 Results compress(const Use& use) {

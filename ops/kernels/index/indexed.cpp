@@ -6,6 +6,7 @@
 #include "ops/kernels/index/combine.hpp"
 #include "ops/kernels/run_context.hpp"
 #include "ops/kernels/slots.hpp"
+#include "ops/kernels/update.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -119,7 +120,7 @@ bool scatter_slices(const KernelArgs& args, const SliceLocator& locator, RowComb
   const auto slots = read_slots<ScatterSlots>(args);
   const std::int64_t size = slots.element_bytes, bytes = slots.slice_elements * size;
   std::byte* out = bytes_of(args, 3);
-  copy_bytes(out, args.data[0], slots.data_bytes);
+  if (out != args.data[0]) copy_bytes(out, args.data[0], slots.data_bytes);
   Pace pace;
   for (std::int64_t i = 0; i < slots.count && pace.spend(access_cycles + bytes / 2); ++i) {
     const std::int64_t slice = locator.locate(args, slots_after<ScatterSlots>(args), i);
@@ -136,6 +137,15 @@ bool scatter_slices(const KernelArgs& args, const SliceLocator& locator, RowComb
     }
   }
   return true;
+}
+
+void report_slices(const KernelArgs& args, const SliceLocator& locator, const UpdateKernel::Stretches& written) {
+  const auto slots = read_slots<ScatterSlots>(args);
+  const std::int64_t bytes = slots.slice_elements * slots.element_bytes;
+  for (std::int64_t i = 0; i < slots.count; ++i) {
+    const std::int64_t slice = locator.locate(args, slots_after<ScatterSlots>(args), i);
+    if (slice >= 0) written(slice * bytes, bytes);
+  }
 }
 
 // Single elements. The "table" is the tensor that is indexed, and the "list" the one that has the indices' shape.
@@ -248,7 +258,7 @@ struct WalkSlots {
 
 /// Walks rows of the indices.
 struct ElementWalk {
-  RowVisitor visit;
+  std::function<std::int64_t(ElementRow, ElementAxis)> visit;
   int rank;
   int indexed_axis;
   std::int64_t size;  ///< Of an element.
@@ -324,11 +334,28 @@ bool scatter_elements(const KernelArgs& args, const ElementWalk& walk) {
   Pace pace;
   for (std::int64_t first = args.begin; first < args.end && pace.spend(together * bytes); first += together) {
     const std::int64_t last = std::min(first + together, args.end);
-    copy_bytes(out + first * bytes, bytes_of(args, 0) + first * bytes, (last - first) * bytes);
+    if (out != args.data[0]) copy_bytes(out + first * bytes, bytes_of(args, 0) + first * bytes, (last - first) * bytes);
     const std::int64_t last_row = std::min(last * slots.slab_rows, slots.rows);
     if (!walk.walk(args, out, bytes_of(args, 2), first * slots.slab_rows, last_row, pace)) return false;
   }
   return true;
+}
+
+void report_elements(const KernelArgs& args, ElementWalk walk, const UpdateKernel::Stretches& written) {
+  std::byte* const out = bytes_of(args, 3);
+  walk.visit = [&](ElementRow row, ElementAxis down) {
+    for (std::int64_t at = 0; at < down.size * row.axis.size; ++at) {
+      const std::int64_t r = at / row.axis.size, i = at % row.axis.size;
+      std::int64_t index = row.indices[r * down.indices + i * row.axis.indices];
+      if (!wrap(index, row.indexed_size)) continue;
+      written(row.table - out + (r * down.table + i * row.axis.table + index * row.indexed_stride) * walk.size,
+              walk.size);
+    }
+    return down.size * row.axis.size;
+  };
+  const auto slots = read_slots<WalkSlots>(args);
+  Pace pace;
+  walk.walk(args, out, bytes_of(args, 2), 0, slots.slab_rows > 0 ? slots.rows : 0, pace);
 }
 
 void append_sizes(Dims& slots, const Dims& shape, const SliceIndexing& indexing) {
@@ -370,7 +397,8 @@ KernelPlan plan_scatter_slices(const KernelRequest& request, int depth, std::opt
   append_sizes(slots, data.shape, locator.indexing);
   const RowCombiner combine_rows = primitive ? row_combiner(*primitive, data.dtype, request.isa) : nullptr;
   const auto run = [=](const KernelArgs& args) { return scatter_slices(args, locator, combine_rows); };
-  return {fixed_kernel("scatter", run), slots, 1, max(product(data.shape), count * max(axes.inner, 1))};
+  const auto writes = [=](const KernelArgs& args, const auto& written) { report_slices(args, locator, written); };
+  return {update_kernel("scatter", run, writes), slots, 1, max(product(data.shape), count * max(axes.inner, 1))};
 }
 
 KernelPlan plan_gather_elements(const KernelRequest& request, int axis) {
@@ -405,7 +433,9 @@ KernelPlan plan_scatter_elements(const KernelRequest& request, int axis, std::op
   // Any index into empty data is bad, and the first unit finds it.
   const Dim work = select(equal(product(data.shape), 0), 1, slabs.along);
   const auto run = [walk](const KernelArgs& args) { return scatter_elements(args, walk); };
-  return {fixed_kernel("scatter elements", run), slots, work, floor_div(slabs.inner, 4) + rows.along * rows.inner + 20};
+  const auto writes = [walk](const KernelArgs& args, const auto& written) { report_elements(args, walk, written); };
+  return {update_kernel("scatter elements", run, writes), slots, work,
+          floor_div(slabs.inner, 4) + rows.along * rows.inner + 20};
 }
 
 }  // namespace shapevm::ops

@@ -1,10 +1,10 @@
-#include "vm/roomy.hpp"
+#include "vm/carry/roomy.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/bytes.hpp"
 #include "core/half.hpp"
+#include "ops/kernels/loop/copy.hpp"
 #include "vm/region.hpp"
 
 namespace shapevm::vm {
@@ -31,8 +31,8 @@ Runs::Runs(const Object& tensor, std::size_t axis) noexcept : entry_bytes(size_o
 
 void copy_runs(const void* from, const Runs& runs, void* to, std::size_t to_stride) noexcept {
   for (std::size_t run = 0; run < runs.count; ++run) {
-    std::memcpy(static_cast<std::byte*>(to) + run * to_stride, static_cast<const std::byte*>(from) + run * runs.stride,
-                runs.bytes);
+    ops::copy_run(static_cast<std::byte*>(to) + run * to_stride,
+                  static_cast<const std::byte*>(from) + run * runs.stride, static_cast<std::int64_t>(runs.bytes));
   }
 }
 

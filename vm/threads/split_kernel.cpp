@@ -1,19 +1,15 @@
-#include "vm/split_kernel.hpp"
+#include "vm/threads/split_kernel.hpp"
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <mutex>
-#include <thread>
-
-#include "vm/thread_pool.hpp"
 
 namespace shapevm::vm {
 namespace {
 
 /// The longest range bounds how long a cancel waits: about 5 ms.
 constexpr std::int64_t most_cycles = 16'000'000;
-constexpr std::int64_t fewest_cycles = cycles_per_thread / 2;
+constexpr std::int64_t fewest_cycles = Crew::cycles_per_thread / 2;
 
 class SplitJob final : public Job {
  public:
@@ -27,17 +23,14 @@ class SplitJob final : public Job {
     args.scratch += thread * split_.scratch_stride;
     args.fault = &fault;
     const ops::RunContext::Scope scope(&supervisor_);
-    ++working_;
     while (!supervisor_.has_stopped() && claim(args)) {
       if (!kernel_.run(args)) record(fault, args.begin);
       if (thread == 0) account(args.end - args.begin);
     }
-    --working_;
-    // Only the caller can learn of a cancel, so it stays on watch while others are in long units.
-    while (thread == 0 && split_.unit_cost > most_cycles && working_ > 0 && supervisor_.may_continue()) {
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
-    }
   }
+
+  /// Only the caller can learn of a cancel, which the others may be waiting for in long units.
+  void keep_watch() noexcept override { supervisor_.may_continue(); }
 
   bool succeeded() const { return fault_begin_ == INT64_MAX; }
 
@@ -76,7 +69,6 @@ class SplitJob final : public Job {
   const Split& split_;
   Governor& governor_;
   Supervisor& supervisor_;
-  std::atomic<int> working_{0};
   std::mutex fault_mutex_;
   std::int64_t fault_begin_ = INT64_MAX;
   alignas(64) std::atomic<std::int64_t> next_;
@@ -84,10 +76,10 @@ class SplitJob final : public Job {
 
 }  // namespace
 
-bool run_split(const ops::Kernel& kernel, const ops::KernelArgs& args, const Split& split, Governor& governor,
-               Supervisor& supervisor) {
+bool run_split(const ops::Kernel& kernel, const ops::KernelArgs& args, const Split& split, Crew& crew,
+               Governor& governor, Supervisor& supervisor) {
   SplitJob job(kernel, args, split, governor, supervisor);
-  run_on_pool(job, split.threads);
+  crew.run(job, split.threads);
   return job.succeeded();
 }
 

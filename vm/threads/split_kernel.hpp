@@ -7,11 +7,9 @@
 #include "ops/kernels/kernel.hpp"
 #include "vm/governor.hpp"
 #include "vm/supervisor.hpp"
+#include "vm/threads/team.hpp"
 
 namespace shapevm::vm {
-
-/// The estimated cycles that make another thread worth its start.
-inline constexpr std::int64_t cycles_per_thread = 30'000;
 
 struct Split {
   std::int64_t unit_cost = 1;
@@ -20,7 +18,7 @@ struct Split {
 };
 
 /// Does what `kernel.run(args)` does, and reports the same fault. The supervisor may stop it early.
-bool run_split(const ops::Kernel& kernel, const ops::KernelArgs& args, const Split& split, Governor& governor,
-               Supervisor& supervisor);
+bool run_split(const ops::Kernel& kernel, const ops::KernelArgs& args, const Split& split, Crew& crew,
+               Governor& governor, Supervisor& supervisor);
 
 }  // namespace shapevm::vm

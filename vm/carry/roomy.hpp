@@ -9,6 +9,14 @@
 
 namespace shapevm::vm {
 
+/// For a handle that nothing else has seen yet.
+inline void make_roomy(const Tensor& tensor, std::uint8_t axis, std::int64_t spare, bool is_narrowed) noexcept {
+  Object& object = *Object::of(tensor);
+  object.spare_axis = axis;
+  object.is_narrowed = is_narrowed;
+  object.shape[Object::spare_index] = spare;
+}
+
 /// Whether it is stored as a dense tensor is, however many spare entries it has.
 bool is_contiguous(const Object& tensor) noexcept;
 
@@ -22,7 +30,8 @@ struct Runs {
   std::size_t stride = 0;
 };
 
-/// Copies the elements to `to`, with `to_stride` bytes from one run to the next.
+/// Copies the elements to `to`, with `to_stride` bytes from one run to the next. Under an ops::RunContext, this and
+/// `copy_densely` stop short once the run has been stopped.
 void copy_runs(const void* from, const Runs& runs, void* to, std::size_t to_stride) noexcept;
 
 /// The dtype of the tensor that it stands for.
