@@ -433,6 +433,16 @@ Literal parse_literal(std::string_view text) {
   return read_literal(json::Document(text, {}, ErrorCode::invalid_input).root());
 }
 
+std::vector<std::pair<std::string, Literal>> parse_literals(std::string_view text, std::string_view source) {
+  const json::Document document(text, source, ErrorCode::invalid_input);
+  if (document.root().kind() != Kind::object) return {{"", read_literal(document.root())}};
+  std::vector<std::pair<std::string, Literal>> literals;
+  for (const Value member : document.root().members()) {
+    if (!is_comment(member)) literals.emplace_back(member.key(), read_literal(member));
+  }
+  return literals;
+}
+
 Instruction parse_instruction(std::string_view text) {
   Instruction instruction = read_instruction(json::Document(text, {}, ErrorCode::invalid_program).root());
   instruction.line = 0;

@@ -15,6 +15,11 @@ else()
   shapevm_require(EDIT_LIBRARY libedit libedit-dev)
   set(command_libraries fmt::fmt ${EDIT_LIBRARY})
 endif()
+find_library(MINIZIP_LIBRARY libminizip.a)
+shapevm_require(MINIZIP_LIBRARY "minizip's static library" libminizip-dev)
+find_library(ZLIB_ARCHIVE libz.a)
+shapevm_require(ZLIB_ARCHIVE "zlib's static library" zlib1g-dev)
+list(APPEND command_libraries ${MINIZIP_LIBRARY} ${ZLIB_ARCHIVE})
 
 add_compile_options($<$<CONFIG:Release>:-O1>)
 # The parser runs once, and takes three times as long to compile when it is optimized.
@@ -29,7 +34,10 @@ target_link_libraries(shapevm_repl PUBLIC shapevm_static ${command_libraries} ${
 
 add_executable(shapevm_command main.cpp)
 target_link_libraries(shapevm_command PRIVATE shapevm_repl)
-target_link_options(shapevm_command PRIVATE LINKER:--gc-sections)
+# A plugin finds the library's whole interface in the command, under the same symbol versions.
+target_link_options(shapevm_command PRIVATE LINKER:--gc-sections LINKER:--export-dynamic
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
+  "LINKER:--whole-archive,$<TARGET_FILE:shapevm_static>,--no-whole-archive")
 set_target_properties(shapevm_command PROPERTIES OUTPUT_NAME shapevm RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 if(SKBUILD)

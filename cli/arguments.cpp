@@ -26,13 +26,17 @@ std::optional<std::uint64_t> count_in(std::string_view text, std::int64_t low, s
   return number && *number >= low && *number <= high ? std::optional<std::uint64_t>(*number) : std::nullopt;
 }
 
+std::optional<double> amount_in(const std::string& text) {
+  char* end = nullptr;
+  const double amount = std::strtod(text.c_str(), &end);
+  return text.empty() || *end != '\0' || !(amount >= 0) ? std::nullopt : std::optional(amount);
+}
+
 std::optional<double> seconds_in(const std::string& text) {
   // About 30 years, so that the nanoseconds fit an int64.
   constexpr double longest = 1e9;
-  char* end = nullptr;
-  const double seconds = std::strtod(text.c_str(), &end);
-  if (text.empty() || *end != '\0' || !(seconds >= 0)) return std::nullopt;
-  return std::min(seconds, longest);
+  const std::optional<double> seconds = amount_in(text);
+  return seconds ? std::optional(std::min(*seconds, longest)) : std::nullopt;
 }
 
 void add_bytes(CLI::App& app, const std::string& name, const std::string& help, std::optional<std::uint64_t>& bytes) {
@@ -43,6 +47,18 @@ void add_bytes(CLI::App& app, const std::string& name, const std::string& help, 
       return false;
     }
   });
+}
+
+void add_repeated(CLI::App& app, const std::string& name, const std::string& type, const std::string& help, std::vector<std::string>& values) {
+  app.add_option(name, values, help + " (may be repeated)")->type_name(type)->allow_extra_args(false);
+}
+
+void add_plugins(CLI::App& app, Arguments& arguments) {
+  add_repeated(app, "--plugin", "FILE.so", "Load a host's custom operators", arguments.plugins);
+}
+
+void add_sizes(CLI::App& app, Arguments& arguments) {
+  add_repeated(app, "--size", "NAME=N", "A dimension's size in the inputs that are generated", arguments.sizes);
 }
 
 void add_program(CLI::App& app, Arguments& arguments, bool required = true) {
@@ -64,6 +80,7 @@ void add_program(CLI::App& app, Arguments& arguments, bool required = true) {
             "float32 or bf16",
             [&](const std::string& text) { return (arguments.allows_bfloat16 = text == "bf16") || text == "float32"; });
   app.add_option("--function", arguments.function, "The entry function (default: main)")->type_name("NAME");
+  add_plugins(app, arguments);
 }
 
 void add_assignments(CLI::App& app, Arguments& arguments, const std::string& form, const std::string& help) {
@@ -73,8 +90,8 @@ void add_assignments(CLI::App& app, Arguments& arguments, const std::string& for
 }
 
 void add_inputs(CLI::App& app, Arguments& arguments) {
-  add_assignments(app, arguments, "NAME=VALUE", "An input: a .npy file, or a JSON literal such as [[1,2],[3,4]]");
-  app.add_option("--inputs", arguments.inputs_file, "A safetensors file of inputs")->type_name("FILE");
+  add_assignments(app, arguments, "NAME=VALUE", "An input: a file, a JSON literal such as [[1,2],[3,4]], or zeros:2x3, ones:2x3 or random:2x3");
+  app.add_option("--inputs", arguments.inputs_file, "Inputs by name: a .npz, safetensors or JSON file, or a folder")->type_name("FILE");
 }
 
 void add_run_controls(CLI::App& app, Arguments& arguments) {
@@ -94,27 +111,42 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& run = add(Command::run, "run", "Run a program, and print or save its outputs");
   add_program(run, arguments);
   add_inputs(run, arguments);
-  run.add_option("-o", arguments.destination, "Save the outputs: a folder of .npy files, or one safetensors file")
-      ->type_name("DIR|FILE.safetensors");
-  run.add_option("--output", arguments.extra_outputs, "Return this register too (may be repeated)")
-      ->type_name("NAME")
-      ->allow_extra_args(false);
+  run.add_option("-o", arguments.destination, "Save the outputs: a folder of .npy files, or one .npz, .safetensors or .npy file")
+      ->type_name("DIR|FILE");
+  add_repeated(run, "--output", "NAME", "Return this register too", arguments.extra_outputs);
+  run.add_flag("--all-registers", arguments.all_registers, "Return every register, for 'compare --expect'");
   run.add_flag("--stats", arguments.stats, "End stderr with one JSON line that counts the run");
   add_run_controls(run, arguments);
 
-  CLI::App& repl = add(Command::repl, "repl", "Step through a program or, without one, try instructions");
+  CLI::App& repl = add(Command::repl, "repl", "Step through a program or, without one, try expressions");
   add_program(repl, arguments, false);
   add_inputs(repl, arguments);
+  add_sizes(repl, arguments);
   repl.add_flag("--lowered", arguments.lowered, "Step regions and fused kernels, not the program as written");
   add_bytes(repl, "--history-limit", "The memory that 'back' may keep (default: 256M)", arguments.history_limit);
 
-  add_program(add(Command::check, "check", "Verify a program, and list its inputs and outputs"), arguments);
+  CLI::App& compare = add(Command::compare, "compare", "Find the first register that differs from what is expected");
+  add_program(compare, arguments);
+  add_inputs(compare, arguments);
+  add_sizes(compare, arguments);
+  compare.add_option("--expect", arguments.expected_file, "Tensors by register name (default: the run with -O0 --isa portable)")->type_name("FILE");
+  add_value(compare, "--rtol", "X", "The relative tolerance (default: 2e-4, or more for 16-bit floats)", "a number of 0 or more",
+            [&](const std::string& text) { return (arguments.relative_tolerance = amount_in(text)).has_value(); });
+  add_value(compare, "--atol", "X", "The absolute tolerance (default: 1e-7)", "a number of 0 or more",
+            [&](const std::string& text) { return (arguments.absolute_tolerance = amount_in(text)).has_value(); });
+  compare.add_flag("--repl", arguments.opens_repl, "Open the REPL before the first instruction that differs");
+
+  add_program(add(Command::check, "check", "Verify a program, and list its inputs, outputs and conditions"), arguments);
 
   CLI::App& dump = add(Command::dump, "dump", "Print a program");
   add_program(dump, arguments);
   CLI::Option* lowered = dump.add_flag("--lowered", arguments.lowered, "Its regions, fused kernels and memory plan");
   CLI::Option* assembly = dump.add_flag("--asm", arguments.assembly, "Its generated code")->excludes(lowered);
-  dump.add_flag("--dot", arguments.dot, "A Graphviz drawing")->excludes(lowered)->excludes(assembly);
+  CLI::Option* dot = dump.add_flag("--dot", arguments.dot, "A Graphviz drawing")->excludes(lowered)->excludes(assembly);
+  CLI::Option* around = dump.add_option("--around", arguments.around, "Draw only what lies near this register")->type_name("NAME")->needs(dot);
+  add_value(dump, "--distance", "N", "How many instructions before and after it (default: 3)", "a count",
+            [&](const std::string& text) { return (arguments.distance = count_in(text, 0)).has_value(); })->needs(around);
+  dump.add_flag("--full-names", arguments.full_names, "Shorten no name")->excludes(lowered)->excludes(assembly)->excludes(dot);
 
   CLI::App& shapes = add(Command::shapes, "shapes", "Print every register's shape without running");
   add_program(shapes, arguments);
@@ -123,6 +155,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& bench = add(Command::bench, "bench", "Time a program");
   add_program(bench, arguments);
   add_inputs(bench, arguments);
+  add_sizes(bench, arguments);
   add_value(bench, "--seconds", "SECONDS", "How long to keep running (default: 1)", "a number of seconds",
             [&](const std::string& text) { return (arguments.seconds = seconds_in(text).value_or(-1)) >= 0; });
   add_value(bench, "--runs", "N", "Time this many runs instead", "a count above 0",
@@ -134,6 +167,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& import = add(Command::import, "import", "Convert an ONNX model to a JSON program and its weights");
   import.add_option("MODEL", arguments.program, "An ONNX model")->type_name("")->required();
   import.add_option("-o", arguments.destination, "The program to write")->type_name("PROGRAM.json")->required();
+  add_plugins(import, arguments);
   // It takes the flags that all commands share, so that a script can pass one set to each.
   for (const char* name : {"-O", "--threads", "--isa", "--precision", "--function"}) import.add_option(name)->group("");
 }

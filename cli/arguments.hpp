@@ -12,7 +12,7 @@ namespace shapevm::cli {
 enum ExitStatus : int { success = 0, failure = 1, bad_usage = 2 };
 
 struct Arguments {
-  enum class Command : std::uint8_t { run, repl, check, dump, shapes, bench, import };
+  enum class Command : std::uint8_t { run, repl, compare, check, dump, shapes, bench, import };
   Command command = Command::run;
 
   std::string program;
@@ -22,10 +22,13 @@ struct Arguments {
   bool allows_bfloat16 = false;
   std::string function = "main";
   bool perf_map = false;
+  std::vector<std::string> plugins;
 
   std::vector<std::string> assignments;  ///< Each is NAME=VALUE, or NAME=2x3 for `shapes`.
   std::string inputs_file;
+  std::vector<std::string> sizes;  ///< Each is NAME=N.
   std::vector<std::string> extra_outputs;
+  bool all_registers = false;
   std::string destination;
   bool stats = false;
 
@@ -36,7 +39,15 @@ struct Arguments {
   bool lowered = false;
   bool assembly = false;
   bool dot = false;
+  std::string around;
+  std::optional<std::uint64_t> distance;
+  bool full_names = false;
   std::optional<std::uint64_t> history_limit;
+
+  std::string expected_file;
+  std::optional<double> relative_tolerance;
+  std::optional<double> absolute_tolerance;
+  bool opens_repl = false;
 
   std::optional<std::uint64_t> runs;
   double seconds = 1;

@@ -2,9 +2,11 @@
 #include <algorithm>
 #include <chrono>
 
+#include "api/program_state.hpp"
+#include "bytecode/short_names.hpp"
 #include "cli/commands.hpp"
 #include "cli/tensor_text.hpp"
-#include "cli/values.hpp"
+#include "cli/inputs/values.hpp"
 #include "cli/words.hpp"
 #include "core/files/output_file.hpp"
 #include "shapevm/library.hpp"
@@ -75,9 +77,9 @@ void bench(const Arguments& arguments) {
   const double load_seconds = seconds_of([&] { loaded = load_program(arguments.program, load_options(arguments)); });
   const Program& program = *loaded;
   std::vector<Tensor> inputs(program.inputs().size());
-  for (const auto& [name, value] : read_inputs(program, arguments.inputs_file, arguments.assignments)) {
-    inputs[program.input_index(name)] = value;
-  }
+  std::vector<NamedTensor> named = read_inputs(program, arguments.inputs_file, arguments.assignments);
+  fill_inputs(program, named, arguments);
+  for (const auto& [name, value] : named) inputs[program.input_index(name)] = value;
   std::vector<Tensor> outputs(program.outputs().size());
   VM vm = make_vm(program, arguments);
   const auto time_runs = [&](std::uint64_t count) {
@@ -113,7 +115,11 @@ void bench(const Arguments& arguments) {
   if (arguments.profile) {
     vm.start_profiling();
     time_runs(arguments.runs ? runs : runs / 4 + 1);
-    const Profile profile = vm.profile();
+    Profile profile = vm.profile();
+    const bytecode::ShortNames names(program.state().source());
+    for (ProfileRow& row : profile.instructions) {
+      for (Location& location : row.locations) location = names.shortened(program.state().source(), location);
+    }
     print_table("instruction", profile.instructions, profile.runs);
     print_table("operator", profile.operators, profile.runs);
   }

@@ -4,10 +4,16 @@
 #include <cstdio>
 #include <new>
 
+#include "api/program_state.hpp"
+#include "bytecode/disassemble.hpp"
+#include "cli/inputs/generated.hpp"
+#include "cli/inputs/tensor_files.hpp"
+#include "cli/inputs/values.hpp"
 #include "cli/progress.hpp"
 #include "cli/tensor_text.hpp"
-#include "cli/values.hpp"
 #include "cli/words.hpp"
+#include "compiler/reports/reports.hpp"
+#include "shapevm/compare.hpp"
 #include "shapevm/library.hpp"
 
 namespace shapevm::cli {
@@ -46,7 +52,12 @@ LoadOptions load_options(const Arguments& arguments) {
   if (arguments.allows_bfloat16) options.precision(Precision::bfloat16);
   if (const auto isa = isa_named(arguments.isa)) options.isa(*isa);
   for (const std::string& name : arguments.extra_outputs) options.add_output(name);
+  for (const std::string& path : arguments.plugins) add_plugin(path, options);
   return options;
+}
+
+void fill_inputs(const Program& program, std::vector<NamedTensor>& inputs, const Arguments& arguments) {
+  fmt::print("{}", generate_missing(program, inputs, arguments.sizes));
 }
 
 Program load_program(const std::string& path, LoadOptions options) {
@@ -74,7 +85,10 @@ ExitStatus run(const Arguments& arguments) {
   VM vm = make_vm(program, arguments);
   ExitStatus status = success;
   try {
-    const std::vector<NamedTensor> outputs = vm.run(inputs);
+    require_inputs(program, inputs);
+    // The ordinary run comes first in any case, since it is the one that the limits and the statistics are about.
+    std::vector<NamedTensor> outputs = vm.run(inputs);
+    if (arguments.all_registers) outputs = run_registers(program, inputs);
     if (arguments.destination.empty()) {
       for (const auto& [name, value] : outputs) fmt::print("{} = {}\n", printable(name), tensor_text(value));
     } else {
@@ -97,12 +111,20 @@ void check(const Arguments& arguments) {
   fmt::print("{}: ok\n", printable(arguments.program));
   print_values("input", program.inputs(), width);
   print_values("output", program.outputs(), width);
+  fmt::print("{}", compiler::condition_report(program.state().module->executable(), program.state().function));
 }
 
 void dump(const Arguments& arguments) {
   const Program program = load_program(arguments.program, load_options(arguments).keep_listings(arguments.assembly));
   if (arguments.lowered) return print_listing(program.lowered());
   if (arguments.assembly) return print_listing(program.assembly());
+  const Program::State& state = program.state();
+  if (arguments.full_names) return print_listing(bytecode::disassemble(state.source()));
+  if (!arguments.around.empty()) {
+    compiler::Surroundings part{arguments.around};
+    part.distance = arguments.distance.value_or(part.distance);
+    return print_listing(compiler::dot_graph(*state.module, state.function, part));
+  }
   print_listing(arguments.dot ? program.dot() : program.disassembly());
 }
 
@@ -114,6 +136,7 @@ void shapes(const Arguments& arguments) {
 void import_model(const Arguments& arguments) {
   Progress progress;
   LoadOptions options;
+  for (const std::string& path : arguments.plugins) add_plugin(path, options);
   convert(arguments.program, arguments.destination, reporting_to(progress, options));
 }
 

@@ -14,6 +14,8 @@ ExitStatus dispatch(const Arguments& arguments) {
   switch (arguments.command) {
     case Command::run:
       return run(arguments);
+    case Command::compare:
+      return compare(arguments);
     case Command::repl:
       repl(arguments);
       break;

@@ -9,10 +9,11 @@
 #include <cstdlib>
 
 #include "cli/commands.hpp"
+#include "cli/inputs/tensor_files.hpp"
 #include "cli/repl/session.hpp"
-#include "cli/values.hpp"
+#include "cli/inputs/values.hpp"
 #include "cli/words.hpp"
-#include "shapevm/files.hpp"
+#include "shapevm/compare.hpp"
 
 namespace shapevm::cli {
 namespace {
@@ -127,7 +128,7 @@ class LineEditor {
   unsigned char complete() {
     const LineInfo* line = el_line(editor_);
     const std::string typed(line->buffer, line->cursor);
-    const std::size_t start = typed.find_last_of(" (,=\"") + 1;
+    const std::size_t start = typed.find_last_of(" ([,=\"+-*<>~&|@") + 1;
     const std::vector<std::string> words = session_.completions(typed.substr(0, start), typed.substr(start));
     if (words.empty()) return CC_ERROR;
 
@@ -171,27 +172,50 @@ void read_pipe(Session& session) {
   }
 }
 
+/// The debugger compiles the program for itself, so loading need not optimize it.
+LoadOptions for_stepping(const Arguments& arguments) {
+  return load_options(arguments).optimize(arguments.lowered && arguments.optimization > 0).keep_listings(true);
+}
+
+Debugger::Mode mode_of(const Arguments& arguments) { return arguments.lowered ? Debugger::Mode::lowered : Debugger::Mode::source; }
+
+void converse(Debugger& debugger, const Arguments& arguments, const std::optional<Program>& program, std::string_view greeting = {}) {
+  if (arguments.history_limit) debugger.set_history_limit(*arguments.history_limit);
+  const auto load = [&arguments](const std::string& path) { return load_program(path, for_stepping(arguments)); };
+  Session session(debugger, {.program = program, .path = arguments.program, .mode = mode_of(arguments), .load = load}, write_styled);
+  const InterruptScope interrupts(session);
+  session.greet(greeting);
+  isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) ? read_terminal(session) : read_pipe(session);
+}
+
 }  // namespace
 
 void repl(const Arguments& arguments) {
-  LoadOptions load = load_options(arguments);
-  load.optimize(arguments.lowered && arguments.optimization > 0).keep_listings(true);
-  Session::Options options;
-  Debugger debugger(load);
-  if (!arguments.program.empty()) {
-    const Program program = load_program(arguments.program, load);
-    debugger = Debugger(program, read_inputs(program, arguments.inputs_file, arguments.assignments),
-                        arguments.lowered ? Debugger::Mode::lowered : Debugger::Mode::source);
-    options.functions = program.functions();
-  } else if (!arguments.inputs_file.empty()) {
-    for (const auto& [name, value] : load_safetensors(arguments.inputs_file)) debugger.set(name, value);
+  if (arguments.program.empty()) {
+    Debugger debugger(for_stepping(arguments));
+    const auto any_dtype = [](std::string_view) { return std::nullopt; };
+    const auto own_name = [](const std::string& stem, const std::string& inside) { return inside.empty() ? stem : inside; };
+    if (!arguments.inputs_file.empty()) {
+      for (const auto& [name, value] : read_tensors(arguments.inputs_file, any_dtype, own_name)) debugger.set(name, value);
+    }
+    return converse(debugger, arguments, std::nullopt);
   }
-  if (arguments.history_limit) debugger.set_history_limit(*arguments.history_limit);
+  const Program program = load_program(arguments.program, for_stepping(arguments));
+  std::vector<NamedTensor> inputs = read_inputs(program, arguments.inputs_file, arguments.assignments);
+  fill_inputs(program, inputs, arguments);
+  Debugger debugger(program, inputs, mode_of(arguments));
+  converse(debugger, arguments, program);
+}
 
-  Session session(debugger, options, write_styled);
-  const InterruptScope interrupts(session);
-  session.greet();
-  isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) ? read_terminal(session) : read_pipe(session);
+void repl_at(const Arguments& arguments, const Program& program, std::span<const NamedTensor> inputs, std::int64_t position, const Tensor& expected) {
+  Debugger debugger(program, inputs);
+  if (debugger.current() && debugger.current()->location.position < position) debugger.until(std::to_string(position));
+  const std::vector<std::string> registers = register_names(program);
+  const std::vector<std::string> constants = debugger.constants();
+  std::string name = "expected";
+  while (std::ranges::count(registers, name) + std::ranges::count(constants, name) > 0) name += '_';
+  if (expected) debugger.set(name, expected);
+  converse(debugger, arguments, program, fmt::format("\nStopped before it.{}", expected ? fmt::format(" What was expected is in {}.", quote(name)) : ""));
 }
 
 }  // namespace shapevm::cli

@@ -452,6 +452,8 @@ std::string element_type_name(std::int64_t element_type) {
 
 std::optional<DType> dtype_of(std::int64_t element_type) { return dtype_named(element_type_name(element_type)); }
 
+StoredTensor read_lone_tensor(std::string_view bytes) { return read_tensor(bytes); }
+
 Model read_model(std::string_view bytes) {
   Model model;
   Reader reader;

@@ -98,5 +98,7 @@ struct Model {
 
 /// Throws ErrorCode::invalid_file or limit.
 Model read_model(std::string_view bytes);
+/// The same for a file that is one TensorProto.
+StoredTensor read_lone_tensor(std::string_view bytes);
 
 }  // namespace shapevm::onnx

@@ -1,5 +1,7 @@
 #include "api/debug/breakpoints.hpp"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstring>
@@ -75,7 +77,7 @@ bool holds_special(const Tensor& value, bool for_nan) {
 
 }  // namespace
 
-std::vector<Place> find_places(const bytecode::Program& program, std::uint32_t current, std::string_view where) {
+std::vector<Place> find_places(const bytecode::Program& program, const bytecode::ShortNames& names, std::uint32_t current, std::string_view where) {
   std::vector<Place> places = at_position(program, current, where);
   if (!places.empty()) return places;
   for (std::uint32_t function = 0; function < program.functions.size(); ++function) {
@@ -94,11 +96,18 @@ std::vector<Place> find_places(const bytecode::Program& program, std::uint32_t c
   }
 
   const auto is_phase = [](const Instruction& at) { return at.op == "shape_func" || at.op == "kernel"; };
+  const std::string pattern(where);
+  const bool is_glob = pattern.find_first_of("*?[") != std::string::npos;
+  const auto matches = [&](const std::string& text) { return !text.empty() && fnmatch(pattern.c_str(), text.c_str(), 0) == 0; };
+  const auto matches_either = [&](const std::string& name) { return matches(name) || matches(std::string(names.shortened(name))); };
   const std::function<bool(const Instruction&)> tests[] = {
       [&](const Instruction& at) { return at.op.empty() && at.target == where; },
       [&](const Instruction& at) { return at.op == where || (is_phase(at) && at.target == where); },
       [&](const Instruction& at) { return at.name == where; },
-      [&](const Instruction& at) { return std::ranges::count(at.outs, where) > 0; },
+      [&](const Instruction& at) { return std::ranges::count(at.outs, names.expanded(where)) > 0; },
+      [&](const Instruction& at) {
+        return is_glob && (matches(at.op.empty() ? at.target : at.op) || matches(at.name) || std::ranges::any_of(at.outs, matches_either));
+      },
   };
   for (const auto& test : tests) {
     if (!where.empty() && !(places = places_where(program, test)).empty()) return places;
@@ -110,6 +119,7 @@ std::vector<Place> find_places(const bytecode::Program& program, std::uint32_t c
     for (const Instruction& instruction : function.code) {
       known.push_back(instruction.op.empty() ? instruction.target : instruction.op);
       known.push_back(instruction.name);
+      for (const std::string& out : instruction.outs) known.emplace_back(names.shortened(out));
     }
   }
   std::erase(known, "");

@@ -6,7 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "bytecode/program.hpp"
+#include "api/expression/syntax.hpp"
+#include "bytecode/short_names.hpp"
 #include "shapevm/debugger.hpp"
 
 namespace shapevm::api {
@@ -18,11 +19,13 @@ struct Trigger {
   Breakpoint info;
   Stop::Reason reason = Stop::Reason::breakpoint;
   std::vector<Place> places;  ///< Sorted.
+  std::optional<expression::Node> condition;
+  std::string function;  ///< The one in which it was set.
 };
 
 /// The instructions that `where` names, never labels. A bare position is in function `current`. Throws if there is
 /// none.
-std::vector<Place> find_places(const bytecode::Program& program, std::uint32_t current, std::string_view where);
+std::vector<Place> find_places(const bytecode::Program& program, const bytecode::ShortNames& names, std::uint32_t current, std::string_view where);
 
 /// The names of all registers, in all functions.
 std::vector<std::string> register_names(const bytecode::Program& program);

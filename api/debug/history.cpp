@@ -1,6 +1,9 @@
 #include "api/debug/history.hpp"
 
 #include <algorithm>
+#include <unordered_map>
+
+#include "api/debug/state.hpp"
 
 namespace shapevm::api {
 namespace {
@@ -89,27 +92,72 @@ void History::advance(bool continues) {
   push(std::move(change));
 }
 
-void History::edit(std::uint32_t reg, Tensor value) {
-  Tensor& target = machine_.registers(machine_.stack().size() - 1)[reg];
+void History::edit(std::size_t frame, std::uint32_t reg, Tensor value) {
+  Tensor& target = machine_.registers(frame)[reg];
   Change change = begin_change();
+  change.edited_frame = frame;
   change.registers.push_back({reg, target});
-  change.left_dimensions = dimensions_.back();
+  change.left_dimensions = dimensions_[frame];
+  if (is_entry_input(frame, reg)) change.old_input = std::exchange(inputs_[reg], value);
   push(std::move(change));
   machine_.keep_strings(value);
   target = std::move(value);
   // The names of a mended input's axes follow it.
-  const std::vector<bytecode::Input>& inputs = executable_.source.functions[machine_.stack().back().function].inputs;
+  const std::vector<bytecode::Input>& inputs = executable_.source.functions[machine_.stack()[frame].function].inputs;
   if (reg < inputs.size() && inputs[reg].shape && inputs[reg].shape->size() == target.shape().size()) {
     for (std::size_t axis = 0; axis < target.shape().size(); ++axis) {
-      const auto bound =
-          std::ranges::find(dimensions_.back(), (*inputs[reg].shape)[axis].symbol, &DimensionValue::name);
-      if (bound != dimensions_.back().end()) *bound = {bound->name, target.shape()[axis]};
+      const auto bound = std::ranges::find(dimensions_[frame], (*inputs[reg].shape)[axis].symbol, &DimensionValue::name);
+      if (bound != dimensions_[frame].end()) *bound = {bound->name, target.shape()[axis]};
     }
   }
   prune();
 }
 
+void History::take_over(const History& other) {
+  // The tensors lie in the other machine's heap, which ends with it.
+  std::unordered_map<const Object*, Tensor> copies;
+  const auto copy = [&](Tensor& value) {
+    if (!value) return;
+    Tensor& own = copies[Object::of(value)];
+    if (!own) own = deep_copy(value);
+    value = own;
+  };
+  const std::span<const vm::Site> stack = other.machine_.stack();
+  machine_.jump(stack[0].pc);
+  for (std::size_t frame = 0; frame < stack.size(); ++frame) {
+    if (frame > 0) machine_.push_frame(stack[frame]);
+    std::ranges::copy(other.machine_.registers(frame), machine_.registers(frame).begin());
+    std::ranges::for_each(machine_.registers(frame), copy);
+  }
+  changes_ = other.changes_;
+  for (Change& change : changes_) {
+    std::ranges::for_each(change.registers, copy, &Overwritten::value);
+    std::ranges::for_each(change.released, copy, &Overwritten::value);
+    std::ranges::for_each(change.left_frame, copy);
+  }
+  dimensions_ = other.dimensions_;
+  steps_ = other.steps_;
+  bytes_ = other.bytes_;
+  finished_ = other.finished_;
+}
+
+std::span<const History::Overwritten> History::overwritten() const {
+  return std::find_if(changes_.rbegin(), changes_.rend(), [](const Change& one) { return !one.edited_frame; })->registers;
+}
+
+std::optional<vm::Site> History::last_step() const {
+  const auto start = std::find_if(changes_.rbegin(), changes_.rend(), [](const Change& one) { return one.starts_step; });
+  return start == changes_.rend() ? std::nullopt : std::optional(start->site);
+}
+
 void History::revert(Change& change) {
+  if (change.edited_frame) {
+    auto& [reg, value] = change.registers[0];
+    machine_.registers(*change.edited_frame)[reg] = std::move(value);
+    dimensions_[*change.edited_frame] = std::move(change.left_dimensions);
+    if (is_entry_input(*change.edited_frame, reg)) inputs_[reg] = std::move(change.old_input);
+    return;
+  }
   if (machine_.stack().size() > change.depth) {
     machine_.pop_frame();
     dimensions_.pop_back();
@@ -122,8 +170,6 @@ void History::revert(Change& change) {
     machine_.push_frame(change.site);
     std::ranges::move(change.left_frame, machine_.registers(change.depth - 1).begin());
     dimensions_.push_back(std::move(change.left_dimensions));
-  } else if (!change.left_dimensions.empty()) {
-    dimensions_.back() = std::move(change.left_dimensions);
   }
   machine_.jump(change.site.pc);
   finished_ = change.was_finished;

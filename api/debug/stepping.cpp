@@ -2,9 +2,8 @@
 #include <algorithm>
 
 #include "api/debug/state.hpp"
-#include "bytecode/number.hpp"
+#include "compiler/verify/size_operands.hpp"
 #include "core/text.hpp"
-#include "shape/text.hpp"
 #include "vm/float_mode.hpp"
 
 namespace shapevm {
@@ -24,13 +23,6 @@ void stop_for(const Error& error, Stop& stop) {
   if (stop.reason == Stop::Reason::error) stop.error = error;
 }
 
-bool fire(api::Trigger& trigger, Stop& stop) {
-  ++trigger.info.hits;
-  stop.reason = trigger.reason;
-  stop.breakpoint = trigger.info.id;
-  return true;
-}
-
 }  // namespace
 
 /// Marks a command in progress.
@@ -39,11 +31,11 @@ class Debugger::State::Command {
   explicit Command(State& state) : state_(state) {
     state.require_idle();
     state.running = true;
-    state.machine.governor().cancelled = false;
+    state.is_interrupted = false;
   }
   ~Command() {
     state_.running = false;
-    state_.history.prune();
+    state_.history().prune();
   }
 
  private:
@@ -51,130 +43,121 @@ class Debugger::State::Command {
   vm::DefaultFloatMode mode_;
 };
 
-Debugger::State::State(bytecode::Program program, compiler::Options options, std::uint32_t entry_function,
-                       std::vector<Tensor> given)
-    : module(api::compile(std::move(program), std::move(options))),
-      executable(module->executable()),
-      is_lowered(module->options().optimize),
-      entry(entry_function),
-      inputs(std::move(given)),
-      machine(executable, *module, module->options().threads),
-      history(machine, executable) {
-  restart();
+Debugger::State::Engine::Engine(std::shared_ptr<compiler::Module> compiled, State& state)
+    : module(std::move(compiled)),
+      machine(module->executable(), *module, module->options().threads),
+      history(machine, module->executable(), state.inputs),
+      runner(module, [this] { return machine.governor().poll(); }) {
+  machine.set_seed(module->options().seed);
+  machine.governor().poll = [&state] { return state.is_interrupted || (state.poll && state.poll()); };
 }
 
-void Debugger::State::restart() {
-  const Command command(*this);
+Debugger::State::State(bytecode::Program program, compiler::Options options, std::uint32_t entry_function,
+                       std::vector<Tensor> given)
+    : is_lowered(options.optimize),
+      entry(entry_function),
+      engine(std::make_unique<Engine>(api::compile(std::move(program), std::move(options)), *this)),
+      names(executable().source) {
+  start(*engine, std::move(given));
+}
+
+void Debugger::State::start(Engine& on, std::vector<Tensor> given) {
+  const vm::DefaultFloatMode mode;
+  const bytecode::Program& source = on.module->executable().source;
+  std::vector<Tensor> complete = given;
+  for (std::size_t i = 0; i < complete.size(); ++i) {
+    const std::string& fallback = source.functions[entry].inputs[i].default_constant;
+    if (!complete[i]) complete[i] = std::ranges::find(source.constants, fallback, &bytecode::Constant::name)->value;
+  }
+  // The entry checks are no instruction of the program as written, unless a region has taken them in.
+  if (!is_lowered) {
+    vm::Machine trial(on.module->executable(), *on.module, 1);
+    trial.start(entry, complete);
+    trial.step();
+  }
+  on.machine.clear();
+  on.machine.set_seed(on.module->options().seed);
+  on.started_with = std::move(complete);
+  on.machine.start(entry, on.started_with);
+  if (!is_lowered) on.machine.jump(1);
+  on.history.reset();
+  inputs = std::move(given);
   phase = Phase::shape;
-  machine.clear();
-  machine.set_seed(module->options().seed);
-  machine.start(entry, inputs);
-  // The entry checks are no instruction of the program as written.
-  if (!is_lowered) machine.step();
-  history.reset();
+}
+
+Debugger::State::Extent Debugger::State::usual_extent(vm::Site at) const {
+  const vm::Region* usual = is_lowered ? executable().functions[at.function].sites[at.pc].load() : nullptr;
+  if (usual != nullptr) return {at, usual->end};
+  std::uint32_t last = at.pc;
+  while (!is_lowered && compiler::is_preparation(instruction_at({at.function, last}))) ++last;
+  return {at, last + 1};
 }
 
 Debugger::State::Extent Debugger::State::next_extent() {
-  const vm::Site at = site();
-  if (!is_lowered) return {at, at.pc + (instruction_at(at).opcode == vm::Opcode::measure ? 2 : 1)};
   try {
-    if (const vm::Region* region = machine.prepare()) return {at, region->end};
+    if (const vm::Region* region = is_lowered ? machine().prepare() : nullptr) return {site(), region->end};
   } catch (const Error&) {
     // The step will report it.
   }
-  const vm::Region* usual = executable.functions[at.function].sites[at.pc].load();
-  return {at, usual != nullptr ? usual->end : at.pc + 1};
+  return usual_extent(site());
 }
 
 void Debugger::State::step() {
-  const vm::Opcode opcode = instruction_at(site()).opcode;
-  history.advance(false);
   // What the program wrote as one instruction is one step, which fails as a whole.
-  if (is_lowered || (opcode != vm::Opcode::measure && opcode != vm::Opcode::call)) return;
+  const auto goes_on = [&] {
+    const vm::Instruction& instruction = instruction_at(site());
+    return !is_lowered && (compiler::is_preparation(instruction) || instruction.opcode == vm::Opcode::call);
+  };
+  bool has_more = goes_on();
+  history().advance(false);
   try {
-    history.advance(true);
+    while (has_more) {
+      has_more = goes_on();
+      history().advance(true);
+    }
   } catch (...) {
-    history.undo();
+    history().undo();
     throw;
   }
 }
 
 std::optional<std::vector<ValueInfo>> Debugger::State::preview(bool allocate) {
-  struct Measured {
+  struct Prepared {
     api::History* history;
-    ~Measured() {
+    ~Prepared() {
       if (history != nullptr) history->undo();
     }
-  } measured{nullptr};
-  if (!is_lowered && instruction_at(site()).opcode == vm::Opcode::measure) {
-    history.advance(false);
-    measured.history = &history;
+  } prepared{nullptr};
+  while (!is_lowered && compiler::is_preparation(instruction_at(site()))) {
+    history().advance(prepared.history != nullptr);
+    prepared.history = &history();
   }
-  const vm::Region* region = machine.prepare();
+  const vm::Region* region = machine().prepare();
   if (region == nullptr) return std::nullopt;
-  if (allocate) machine.preallocate(*region);
+  if (allocate) machine().preallocate(*region);
   std::vector<ValueInfo> results;
   for (const vm::RegionResult& result : region->results) {
     if (result.kind == vm::RegionResult::Kind::moved) continue;
-    results.push_back(api::describe(executable.functions[site().function].register_names[result.reg], result.dtype,
-                                    {machine.slots() + result.shape_slot, result.rank}));
+    results.push_back(api::describe(executable().functions[site().function].register_names[result.reg], result.dtype,
+                                    {machine().slots() + result.shape_slot, result.rank}));
   }
   return results;
 }
 
-bool Debugger::State::holds(const std::string& condition) {
-  if (condition.empty()) return true;
-  bool is_bound = true;
-  const Dim value = parse_dim(condition, [&](std::string_view name) -> Dim {
-    const auto frames = history.dimensions();
-    for (std::size_t frame = frames.size(); frame-- > 0;) {
-      const auto found = std::ranges::find(frames[frame], name, &DimensionValue::name);
-      if (found != frames[frame].end()) return found->value;
+Stop Debugger::State::run_backwards() {
+  const Command command(*this);
+  Stop stop;
+  phase = Phase::shape;
+  while (history().undo()) {
+    const std::optional<vm::Site> last = history().last_step();
+    if (last && check_values(stop)) {
+      stop.last = describe(usual_extent(*last));
+      return stop;
     }
-    const Tensor* tensor = find(name, frames.size() - 1);
-    if (tensor != nullptr && tensor->size() == 1 && !is_float(tensor->dtype()))
-      return bytecode::load(*tensor, 0).integer;
-    is_bound = false;
-    return 0;
-  });
-  return is_bound && value.is_constant() && value.value() != 0;
-}
-
-bool Debugger::State::check_values(Stop& stop) {
-  const std::span<const Tensor> registers = machine.registers(machine.stack().size() - 1);
-  for (api::Trigger& trigger : triggers) {
-    for (const auto& [reg, old] : history.overwritten()) {
-      const std::string& name = executable.functions[site().function].register_names[reg];
-      const Tensor& value = registers[reg];
-      if (!value) continue;
-      const bool met = (trigger.reason == Stop::Reason::nan && api::holds_nan(value)) ||
-                       (trigger.reason == Stop::Reason::inf && api::holds_infinity(value)) ||
-                       (trigger.info.is_watch && name == trigger.info.where && !api::are_identical(old, value));
-      if (!met || !holds(trigger.info.condition)) continue;
-      stop.reg = name;
-      return fire(trigger, stop);
-    }
+    if (check_places(stop)) return stop;
+    if (machine().governor().poll()) return {Stop::Reason::interrupted};
   }
-  return false;
-}
-
-bool Debugger::State::check_places(Stop& stop) {
-  if (triggers.empty()) return false;
-  const Extent extent = next_extent();
-  for (api::Trigger& trigger : triggers) {
-    for (std::uint32_t pc = extent.site.pc; pc < extent.end; ++pc) {
-      const vm::Origin origin = instruction_at({extent.site.function, pc}).origin;
-      if (std::ranges::binary_search(trigger.places, api::Place(origin.function, origin.position)) &&
-          holds(trigger.info.condition)) {
-        return fire(trigger, stop);
-      }
-    }
-  }
-  return false;
-}
-
-bool Debugger::State::has_trigger_at(api::Place place) const {
-  return std::ranges::any_of(triggers, [&](const auto& one) { return std::ranges::binary_search(one.places, place); });
+  return {Stop::Reason::no_history};
 }
 
 Stop Debugger::State::run(std::size_t depth) {
@@ -182,10 +165,10 @@ Stop Debugger::State::run(std::size_t depth) {
   const Command command(*this);
   Stop stop;
   std::optional<Extent> last;
-  for (std::uint64_t count = 1; !history.is_finished(); ++count) {
+  for (std::uint64_t count = 1; !history().is_finished(); ++count) {
     const Extent extent = next_extent();
     try {
-      if (count % steps_per_check == 0 || machine.governor().cancelled) machine.governor().check();
+      if (count % steps_per_check == 0 || is_interrupted) machine().governor().check();
       step();
     } catch (const Error& error) {
       stop_for(error, stop);
@@ -194,12 +177,12 @@ Stop Debugger::State::run(std::size_t depth) {
     phase = Phase::shape;
     last = extent;
     const bool met = check_values(stop);
-    history.prune();
+    history().prune();
     if (callback && callback(describe(extent)) && !met) stop.reason = Stop::Reason::interrupted;
-    if (stop.reason != Stop::Reason::step || machine.stack().size() <= depth) break;
-    if (!history.is_finished() && check_places(stop)) break;
+    if (met || stop.reason != Stop::Reason::step || machine().stack().size() <= depth) break;
+    if (!history().is_finished() && check_places(stop)) break;
   }
-  if (history.is_finished()) stop.reason = Stop::Reason::finished;
+  if (history().is_finished()) stop.reason = Stop::Reason::finished;
   if (last) stop.last = describe(*last);
   return stop;
 }
@@ -209,7 +192,7 @@ Debugger::Debugger(const Program& program, std::span<const NamedTensor> inputs, 
   std::vector<Tensor> given = loaded.by_position(inputs);
   for (std::size_t i = 0; i < given.size(); ++i) {
     const Tensor& value = loaded.checked_input(i, given[i]);
-    given[i] = given[i] ? api::deep_copy(value) : value;
+    if (given[i]) given[i] = api::deep_copy(value);
   }
   state_ = std::make_unique<State>(loaded.source(),
                                    for_debugging(loaded.module->options(), loaded.entry().name, mode == Mode::lowered),
@@ -228,14 +211,14 @@ Debugger& Debugger::operator=(Debugger&& other) noexcept = default;
 Debugger::~Debugger() = default;
 
 Stop Debugger::step() { return state_->run(SIZE_MAX); }
-Stop Debugger::next() { return state_->run(state_->machine.stack().size()); }
-Stop Debugger::finish() { return state_->run(state_->machine.stack().size() - 1); }
+Stop Debugger::next() { return state_->run(state_->machine().stack().size()); }
+Stop Debugger::finish() { return state_->run(state_->machine().stack().size() - 1); }
 Stop Debugger::resume() { return state_->run(0); }
 
 Stop Debugger::step_phase() {
   State& state = *state_;
-  const vm::Opcode opcode = state.instruction_at(state.site()).opcode;
-  const bool has_phases = state.is_lowered || opcode == vm::Opcode::apply || opcode == vm::Opcode::measure;
+  const vm::Site written{state.site().function, state.usual_extent(state.site()).end - 1};
+  const bool has_phases = state.is_lowered || state.instruction_at(written).opcode == vm::Opcode::apply;
   if (has_phases && state.phase != Phase::kernel) {
     const State::Command command(state);
     Stop stop;
@@ -256,65 +239,62 @@ Stop Debugger::step_phase() {
 Stop Debugger::back() {
   const State::Command command(*state_);
   // An operator that has begun goes back to its own start.
-  const bool moved = std::exchange(state_->phase, Phase::shape) != Phase::shape || state_->history.undo();
+  const bool moved = std::exchange(state_->phase, Phase::shape) != Phase::shape || state_->history().undo();
   return {moved ? Stop::Reason::step : Stop::Reason::no_history};
 }
 
-Stop Debugger::restart() {
-  state_->restart();
+Stop Debugger::resume_back() { return state_->run_backwards(); }
+
+Stop Debugger::until(std::string_view where, std::string_view condition) {
+  State& state = *state_;
+  state.require_idle();
+  const vm::Origin here = state.instruction_at({state.site().function, state.usual_extent(state.site()).end - 1}).origin;
+  api::Trigger goal = state.make_trigger({0, false, where.empty() ? "0" : std::string(where), std::string(condition)}, here.function);
+  if (goal.reason == Stop::Reason::breakpoint) goal.reason = Stop::Reason::step;
+  if (where.empty()) {
+    goal.places.clear();
+    const std::size_t end = state.executable().source.functions[here.function].code.size();
+    for (std::uint32_t position = here.position + 1; position <= end; ++position) goal.places.emplace_back(here.function, position);
+  }
+  struct Temporary {
+    std::vector<api::Trigger>& triggers;
+    ~Temporary() { std::erase_if(triggers, [](const api::Trigger& trigger) { return trigger.info.id == 0; }); }
+  } const temporary{state.triggers};
+  state.triggers.push_back(std::move(goal));
+  return state.run(where.empty() ? state.machine().stack().size() - 1 : 0);
+}
+
+Stop Debugger::check_breakpoints() {
+  const State::Command command(*state_);
+  Stop stop;
+  state_->check_places(stop);
+  return stop;
+}
+
+Stop Debugger::restart() { return restart({}); }
+
+Stop Debugger::restart(std::span<const NamedTensor> inputs) {
+  State& state = *state_;
+  state.require_idle();
+  const Program::State declared(state.engine->module, {}, state.executable().source.functions[state.entry].name, {});
+  std::vector<Tensor> given = declared.by_position(inputs);
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    given[i] = given[i] ? api::deep_copy(declared.checked_input(i, given[i])) : state.inputs[i];
+  }
+  state.start(*state.engine, std::move(given));
   return {};
 }
 
-void Debugger::interrupt() noexcept { state_->machine.governor().cancelled = true; }
-
-int Debugger::add_breakpoint(std::string_view where, std::string_view condition) {
-  const bytecode::Program& source = state_->executable.source;
-  api::Trigger trigger{{state_->last_id + 1, false, std::string(where), std::string(condition)}};
-  if (where == "nan" || where == "inf") {
-    trigger.reason = where == "nan" ? Stop::Reason::nan : Stop::Reason::inf;
-  } else {
-    trigger.places = api::find_places(source, state_->instruction_at(state_->site()).origin.function, where);
+std::vector<NamedTensor> Debugger::inputs() const {
+  const std::vector<bytecode::Input>& declared = state_->executable().source.functions[state_->entry].inputs;
+  std::vector<NamedTensor> given;
+  for (std::size_t i = 0; i < declared.size(); ++i) {
+    if (state_->inputs[i]) given.push_back({declared[i].name, api::deep_copy(state_->inputs[i])});
   }
-  if (!condition.empty()) {
-    std::vector<std::string> names = api::register_names(source);
-    for (const bytecode::Function& function : source.functions) {
-      for (const bytecode::Input& input : function.inputs) {
-        if (!input.shape) continue;
-        for (const bytecode::Dimension& dimension : *input.shape) names.push_back(dimension.symbol);
-      }
-    }
-    std::erase(names, "");
-    DimPool pool;
-    parse_dim(condition, [&](std::string_view name) {
-      if (std::ranges::count(names, name) > 0) return pool.symbol(std::string(name), {});
-      throw Error(ErrorCode::invalid_argument,
-                  cat({"there is no dimension or register ", quote(name), suggestion(name, names)}));
-    });
-  }
-  state_->triggers.push_back(std::move(trigger));
-  return ++state_->last_id;
+  return given;
 }
 
-int Debugger::add_watch(std::string_view reg) {
-  const std::vector<std::string> names = api::register_names(state_->executable.source);
-  if (std::ranges::count(names, reg) == 0) {
-    throw Error(ErrorCode::invalid_argument, cat({"the program has no register ", quote(reg), suggestion(reg, names)}));
-  }
-  state_->triggers.push_back({{state_->last_id + 1, true, std::string(reg)}, Stop::Reason::watch});
-  return ++state_->last_id;
-}
-
-void Debugger::remove_breakpoint(int id) {
-  if (std::erase_if(state_->triggers, [&](const api::Trigger& trigger) { return trigger.info.id == id; }) == 0) {
-    throw Error(ErrorCode::invalid_argument, cat({"there is no breakpoint ", id}));
-  }
-}
-
-std::vector<Breakpoint> Debugger::breakpoints() const {
-  std::vector<Breakpoint> all;
-  for (const api::Trigger& trigger : state_->triggers) all.push_back(trigger.info);
-  return all;
-}
+void Debugger::interrupt() noexcept { state_->is_interrupted = true; }
 
 void Debugger::on_instruction(std::function<bool(const StepInfo&)> callback) {
   state_->require_idle();
@@ -323,16 +303,16 @@ void Debugger::on_instruction(std::function<bool(const StepInfo&)> callback) {
 
 void Debugger::set_interrupt_poll(std::function<bool()> poll) {
   state_->require_idle();
-  state_->machine.governor().poll = std::move(poll);
+  state_->poll = std::move(poll);
 }
 
 void Debugger::set_history_limit(std::size_t bytes) {
   state_->require_idle();
-  state_->history.limit = bytes;
-  state_->history.prune();
+  state_->history().limit = bytes;
+  state_->history().prune();
 }
 
-std::size_t Debugger::history_limit() const noexcept { return state_->history.limit; }
-std::size_t Debugger::history_size() const noexcept { return state_->history.steps(); }
+std::size_t Debugger::history_limit() const noexcept { return state_->history().limit; }
+std::size_t Debugger::history_size() const noexcept { return state_->history().steps(); }
 
 }  // namespace shapevm

@@ -1,19 +1,21 @@
 // The table of the REPL's commands, and the help that is made from it.
 #include <algorithm>
 
+#include "api/expression/evaluator.hpp"
 #include "cli/repl/session.hpp"
 #include "cli/words.hpp"
+#include "compiler/verify/suggestions.hpp"
 #include "shapevm/library.hpp"
 
 namespace shapevm::cli {
 namespace {
 
 constexpr std::string_view instructions_help = R"(
-An instruction typed at the prompt runs against the current registers:
-  x = float32[3, 1]                    zeros of this type
-  y = add(x, [1, 2, 3, 4])
-  softmax(y) {axis = 0}
-  broadcast_shapes([8, 1, 6], [7, 1])
+Any other line is an expression as NumPy writes it, or an assignment. '_' is the last result.
+  x = random:3x4
+  reduce_max(abs(x - 1))
+  y = softmax(x[:, ::2] * 2, axis=0)
+  broadcast_shapes(x.shape, [7, 1, 1])
 'help COMMAND' has examples, 'help operators' lists the operators, and 'help OPERATOR' shows one.
 Tab completes. An empty line repeats a step. Put a name with spaces in double quotes.)";
 
@@ -62,8 +64,46 @@ std::span<const Session::Command> Session::commands() {
        .details = "It also undoes any 'set' since that step. Past the --history-limit, old steps are forgotten.\n"
                   "  back 5\n  info history  how far it can go",
        .repeats = true},
-      {.name = "restart", .run = &Session::restart, .summary = "go back to the start, and keep the breakpoints"},
-      {.name = "run", .aliases = "r", .run = &Session::run, .summary = "restart and continue"},
+      {.name = "reverse-continue",
+       .aliases = "rc",
+       .run = &Session::resume_back,
+       .summary = "go back to the last breakpoint or watch",
+       .repeats = true},
+      {.name = "until",
+       .aliases = "u",
+       .run = &Session::until,
+       .operands = "[WHERE] [if CONDITION]",
+       .summary = "run to a place, or until a condition holds",
+       .details = "  until done    as 'break done' and 'continue', for once\n"
+                  "  until i == 3\n"
+                  "  until         to a later position of this function, which leaves a loop at its end",
+       .repeats = true},
+      {.name = "restart",
+       .run = &Session::restart,
+       .operands = "[NAME=VALUE ...]",
+       .summary = "go back to the start",
+       .details = "It keeps the breakpoints, and what was set in inputs and constants."},
+      {.name = "run",
+       .aliases = "r",
+       .run = &Session::run,
+       .operands = "[NAME=VALUE ...]",
+       .summary = "restart and continue",
+       .details = "  run k=2 x=random:8x4"},
+      {.name = "load",
+       .run = &Session::load,
+       .operands = "FILE [NAME=VALUE ...]",
+       .summary = "open another program",
+       .details = "  load model.onnx input_ids=ids.npy",
+       .needs_program = false},
+      {.name = "reload",
+       .run = &Session::reload,
+       .operands = "[NAME=VALUE ...]",
+       .summary = "read the program again, and keep the inputs and breakpoints"},
+      {.name = "source",
+       .run = &Session::source,
+       .operands = "FILE",
+       .summary = "run the commands in a file, up to the first that fails",
+       .needs_program = false},
       {.name = "break",
        .aliases = "b br",
        .run = &Session::set_breakpoint,
@@ -72,7 +112,8 @@ std::span<const Session::Command> Session::commands() {
        .details = "  break 4                   before instruction 4 of this function\n"
                   "  break main:4\n"
                   "  break top                 at a label, a function, or an instruction of this name\n"
-                  "  break matmul if seq > 64  the condition is on dimensions (see 'dims')\n"
+                  "  break matmul if seq > 64  the condition is an expression\n"
+                  "  break layer.3/*           at each instruction that the glob matches\n"
                   "  break nan                 after an instruction whose output holds a NaN\n"
                   "  break inf\n"
                   "  break                     lists the breakpoints"},
@@ -91,20 +132,27 @@ std::span<const Session::Command> Session::commands() {
       {.name = "print",
        .aliases = "p",
        .run = &Session::print,
-       .operands = "[VALUE ...]",
-       .summary = "show registers, constants and dimensions",
+       .operands = "[EXPRESSION ...]",
+       .summary = "evaluate over registers, constants and dimensions",
        .details = "A large tensor shows its corners, its minimum, maximum and mean, and how many NaNs it holds.\n"
                   "  print scores\n"
                   "  print scores[0, -1, :4, ::2]\n"
                   "  print scores[..., 0] mask seq\n"
-                  "  print reduce_max(scores)\n"
+                  "  print reduce_max(abs(scores - 1), axis=-1)\n"
+                  "  print scores[scores > 0].mean()\n"
                   "  print                     the operands of the next instruction",
        .needs_program = false},
+      {.name = "display",
+       .run = &Session::display,
+       .operands = "[EXPRESSION]",
+       .summary = "print an expression at every stop",
+       .details = "  display row.shape"},
+      {.name = "undisplay", .run = &Session::undisplay, .operands = "[N ...]", .summary = "remove displays"},
       {.name = "set",
        .run = &Session::set,
        .operands = "NAME = VALUE",
-       .summary = "change a register, or make a new one",
-       .details = "A register of the program keeps its dtype, and may change its shape.\n"
+       .summary = "change a register or a constant, or make a new register",
+       .details = "Its dtype stays, and its shape may change. A new run keeps inputs and constants as they were set.\n"
                   "  set reps = [1, 2]\n"
                   "  set x = fixed.npy\n"
                   "  set x = x[:, :3]\n"
@@ -135,7 +183,7 @@ std::span<const Session::Command> Session::commands() {
        .aliases = "f",
        .run = &Session::frame,
        .operands = "[N]",
-       .summary = "choose whose registers 'print' and 'regs' show",
+       .summary = "choose whose registers expressions read and 'set' changes",
        .details = "  frame 1       the caller's"},
       {.name = "up", .run = &Session::up, .operands = "[N]", .summary = "choose the caller's frame"},
       {.name = "down", .run = &Session::down, .operands = "[N]", .summary = "choose the callee's frame"},
@@ -145,8 +193,8 @@ std::span<const Session::Command> Session::commands() {
        .summary = "show the next step's shape function and kernel"},
       {.name = "save",
        .run = &Session::save,
-       .operands = "[VALUE ...] FILE",
-       .summary = "write tensors to a .npy or safetensors file",
+       .operands = "[EXPRESSION ...] FILE",
+       .summary = "write tensors to a .npy, .npz or safetensors file",
        .details = "  save scores scores.npy\n"
                   "  save scores[0] mask both.safetensors\n"
                   "  save all.safetensors      every register or, once the run has finished, the outputs",
@@ -155,8 +203,8 @@ std::span<const Session::Command> Session::commands() {
        .aliases = "i",
        .run = &Session::info,
        .operands = "TOPIC",
-       .summary = "list breakpoints, registers, constants, functions or history",
-       .details = "  info constants\n  i b",
+       .summary = "list breakpoints, registers, constants, functions, names, displays or history",
+       .details = "  info constants\n  info names query   the full form of the short names that hold 'query'\n  i b",
        .needs_program = false},
       {.name = "help",
        .aliases = "h ?",
@@ -182,7 +230,7 @@ void Session::help(std::string_view rest) {
   if (rest.empty()) {
     for (const Command& command : commands()) {
       const std::string_view alias = command.aliases.substr(0, command.aliases.find(' '));
-      write_(Style::name, fmt::format("{:30}{:11}", usage(command), alias));
+      write_(Style::name, fmt::format("{:32}{:11}", usage(command), alias));
       say(command.summary);
     }
     return say(instructions_help);
@@ -200,9 +248,10 @@ void Session::help(std::string_view rest) {
     if (rest == "operators") say(op.signature);
     topics.push_back(op.name);
   }
-  if (rest == "operators") return;
+  if (rest == "operators") return say("NumPy's functions: " + join(expression::numpy_function_names()));
+  if (const std::string_view head = expression::numpy_signature(rest); !head.empty()) return say(head);
   for (const Command& command : commands()) topics.emplace_back(command.name);
-  refuse("{} is neither a command nor an operator{}", quote(rest), suggestion(rest, topics));
+  refuse("{} is neither a command nor an operator{}", quote(rest), compiler::operator_suggestion(rest, topics));
 }
 
 }  // namespace shapevm::cli

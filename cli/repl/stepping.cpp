@@ -14,11 +14,25 @@ constexpr std::int64_t lines_around = 5;
 constexpr std::size_t most_results_shown = 8;
 constexpr std::size_t most_frames_shown = 40;
 
-std::string code_text(const Location& location) {
-  return printable(location.name.empty() ? location.text : location.text + "  (" + location.name + ")");
+/// Takes `WHERE if CONDITION` apart. Either may be empty.
+std::pair<std::string, std::string_view> place_and_condition(std::string_view text) {
+  const std::vector<std::string_view> words = words_of(text);
+  const auto keyword = std::ranges::find(words, "if");
+  if (keyword == words.end()) return {unquoted(text), {}};
+  const auto start = static_cast<std::size_t>(keyword->data() - text.data());
+  const std::string_view condition = trim(text.substr(start + keyword->size()));
+  if (condition.empty()) refuse("'if' needs a condition, such as seq > 64");
+  return {start == 0 ? "*" : unquoted(trim(text.substr(0, start))), condition};
 }
 
-std::string place_text(const Location& location) {
+}  // namespace
+
+std::string Session::code_text(const Location& location) const {
+  const Location brief = debugger_.shortened(location);
+  return printable(brief.name.empty() ? brief.text : brief.text + "  (" + brief.name + ")");
+}
+
+std::string Session::place_text(const Location& location) const {
   return fmt::format("{}:{}  {}", printable(location.function), location.position, code_text(location));
 }
 
@@ -27,8 +41,6 @@ std::string breakpoint_text(const Breakpoint& breakpoint) {
                      printable(breakpoint.where), breakpoint.condition.empty() ? "" : " if ",
                      printable(breakpoint.condition));
 }
-
-}  // namespace
 
 void Session::step(std::string_view rest) {
   if (rest.starts_with("phase")) return phase(trim(rest.substr(std::size("phase") - 1)));
@@ -52,33 +64,35 @@ void Session::back(std::string_view rest) {
   std::int64_t left = count_of(rest);
   frame_ = 0;
   while (left > 0 && !interrupted_ && debugger_.back().reason != Reason::no_history) --left;
-  if (left > 0 && !interrupted_) {
-    say(fmt::format("no earlier step is kept: this is the start, or the history's limit of {}",
-                    bytes_text(debugger_.history_limit())),
-        Style::notice);
+  show_stop({left > 0 && !interrupted_ ? Reason::no_history : Reason::step});
+}
+
+void Session::resume_back(std::string_view rest) {
+  expect_nothing(rest);
+  frame_ = 0;
+  show_stop(debugger_.resume_back());
+}
+
+void Session::until(std::string_view rest) {
+  if (says_finished()) return;
+  auto [where, condition] = place_and_condition(rest);
+  // `until i == 3` is `until * if i == 3`.
+  if (condition.empty() && std::ranges::any_of(std::string_view("<>=("), [&](char sign) { return find_outside(rest, sign) != std::string_view::npos; })) {
+    where = "*";
+    condition = rest;
   }
-  show_position();
+  const Stop stop = debugger_.until(where, condition);
+  frame_ = 0;
+  show_stop(stop);
 }
 
-void Session::restart(std::string_view rest) {
-  expect_nothing(rest);
-  frame_ = 0;
-  debugger_.restart();
-  show_position();
-}
-
-void Session::run(std::string_view rest) {
-  expect_nothing(rest);
-  frame_ = 0;
-  debugger_.restart();
-  // Going on would pass a breakpoint on the first instruction.
-  const auto is_marked = [](const SourceLine& line) { return line.is_current && line.has_breakpoint; };
-  if (std::ranges::any_of(debugger_.listing(), is_marked)) return show_position();
-  advance(&Debugger::resume, 1);
+bool Session::says_finished() {
+  if (debugger_.is_finished()) say("the run has finished: try 'back' or 'restart'", Style::notice);
+  return debugger_.is_finished();
 }
 
 void Session::advance(Stop (Debugger::*move)(), std::int64_t count) {
-  if (debugger_.is_finished()) return say("the run has finished: try 'back' or 'restart'", Style::notice);
+  if (says_finished()) return;
   frame_ = 0;
   Stop stop = (debugger_.*move)();
   while (--count > 0 && stop.reason == Reason::step) {
@@ -92,6 +106,7 @@ void Session::advance(Stop (Debugger::*move)(), std::int64_t count) {
 }
 
 void Session::show_stop(const Stop& stop) {
+  if (stop.error && stop.reason != Reason::error) say(fmt::format("error: {}", stop.error->what()), Style::error);
   switch (stop.reason) {
     case Reason::step:
       if (stop.last && debugger_.phase() == Debugger::Phase::shape) show_results(*stop.last);
@@ -102,10 +117,11 @@ void Session::show_stop(const Stop& stop) {
     case Reason::watch:
     case Reason::nan:
     case Reason::inf: {
-      std::string news = fmt::format("watch {}: {} changed", stop.breakpoint, printable(stop.reg));
+      const std::string name = printable(debugger_.short_name(stop.reg));
+      std::string news = fmt::format("watch {}: {} changed", stop.breakpoint, name);
       if (stop.reason != Reason::watch) {
         const bool is_nan = stop.reason == Reason::nan;
-        news = fmt::format("breakpoint {}: {} holds {}", stop.breakpoint, printable(stop.reg),
+        news = fmt::format("{}{} holds {}", stop.breakpoint == 0 ? "" : fmt::format("breakpoint {}: ", stop.breakpoint), name,
                            is_nan ? "a NaN" : "an infinity");
         const auto position = find_special(debugger_.get(stop.reg), is_nan ? Special::nan : Special::infinity);
         if (position) news += " at " + *position;
@@ -123,8 +139,12 @@ void Session::show_stop(const Stop& stop) {
     case Reason::interrupted:
       say("interrupted", Style::notice);
       break;
-    case Reason::finished:
     case Reason::no_history:
+      say(fmt::format("no earlier step is kept: this is the start, or the history's limit of {}",
+                      bytes_text(debugger_.history_limit())),
+          Style::notice);
+      break;
+    case Reason::finished:
       break;
   }
   show_position();
@@ -144,7 +164,7 @@ void Session::show_results(const StepInfo& step) {
   std::vector<std::string> names = step.outs;
   std::erase_if(names, [&](const std::string& name) { return std::ranges::count(held, name, &ValueInfo::name) == 0; });
   for (std::size_t i = skip_early_results(names.size()); i < names.size(); ++i) {
-    show(names[i], brief_text(debugger_.get(names[i])), "   ");
+    show(debugger_.short_name(names[i]), brief_text(debugger_.get(names[i])), "   ");
   }
 }
 
@@ -153,7 +173,7 @@ void Session::show_position() {
   if (!current) {
     say("finished", Style::notice);
     for (const auto& [name, value] : debugger_.outputs()) show(name, brief_text(value), "   ");
-    return;
+    return show_displays();
   }
   std::string line = "=> " + place_text(current->location);
   if (current->count > 1) line += fmt::format("  [a region of {} instructions]", current->count);
@@ -162,11 +182,12 @@ void Session::show_position() {
     const std::vector<ValueInfo> results = debugger_.pending_results();
     for (const ValueInfo& result : std::span(results).subspan(skip_early_results(results.size()))) {
       say(printable(
-          fmt::format("   {} {} {}", result.name, is_allocated ? "is allocated as" : "will be", result.type_text())));
+          fmt::format("   {} {} {}", debugger_.short_name(result.name), is_allocated ? "is allocated as" : "will be", result.type_text())));
     }
     line += is_allocated ? "  [next: kernel]" : "  [next: allocation]";
   }
   say(line, Style::current);
+  show_displays();
 }
 
 void Session::set_breakpoint(std::string_view rest) {
@@ -176,16 +197,7 @@ void Session::set_breakpoint(std::string_view rest) {
     for (const Breakpoint& each : all) say(fmt::format("{}  ({})", breakpoint_text(each), counted(each.hits, "hit")));
     return;
   }
-  const std::vector<std::string_view> words = words_of(rest);
-  const auto keyword = std::find(words.begin() + 1, words.end(), "if");
-  std::string_view condition;
-  if (keyword != words.end()) {
-    const auto start = static_cast<std::size_t>(keyword->data() - rest.data());
-    condition = trim(rest.substr(start + keyword->size()));
-    if (condition.empty()) refuse("'if' needs a condition, such as seq > 64");
-    rest = trim(rest.substr(0, start));
-  }
-  const std::string where = unquoted(rest);
+  const auto [where, condition] = place_and_condition(rest);
   const int id = debugger_.add_breakpoint(where, condition);
   say(breakpoint_text({.id = id, .where = where, .condition = std::string(condition)}));
 }
@@ -224,7 +236,7 @@ void Session::list(std::string_view rest) {
     first = std::max<std::int64_t>(position - lines_around, 0);
     last = first + 2 * lines_around;
   };
-  if (std::ranges::count(options_.functions, unquoted(rest)) > 0) {
+  if (std::ranges::count(functions(), unquoted(rest)) > 0) {
     function = unquoted(rest);
   } else if (rest.empty()) {
     centre_on(frame_ < stack.size() ? stack[frame_].position : std::ssize(debugger_.listing()) - lines_around - 1);

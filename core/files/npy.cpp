@@ -186,7 +186,10 @@ Tensor parse(const Tensor& bytes, std::string_view source) {
 
 Tensor read(const std::string& path) { return parse(map_file(path), path); }
 
-void write(OutputFile& file, const Tensor& tensor) {
+namespace {
+
+template <typename File>
+void write_to(File& file, const Tensor& tensor) {
   if (tensor.is_sequence()) throw Error(ErrorCode::unsupported, "a .npy file cannot hold a sequence of tensors");
   std::string sizes;
   for (const std::int64_t size : tensor.shape()) sizes += cat({size, ", "});
@@ -200,6 +203,22 @@ void write(OutputFile& file, const Tensor& tensor) {
                                           static_cast<char>(header.size() >> 8)};
   file.write(cat({magic, version_and_length, header}));
   file.write(tensor.data(), tensor.bytes());
+}
+
+struct StringFile {
+  void write(std::string_view text) { output += text; }
+  void write(const void* data, std::size_t bytes) { write({static_cast<const char*>(data), bytes}); }
+
+  std::string& output;
+};
+
+}  // namespace
+
+void write(OutputFile& file, const Tensor& tensor) { write_to(file, tensor); }
+
+void append(std::string& output, const Tensor& tensor) {
+  StringFile file{output};
+  write_to(file, tensor);
 }
 
 }  // namespace shapevm::npy

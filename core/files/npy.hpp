@@ -15,5 +15,7 @@ Tensor parse(const Tensor& bytes, std::string_view source);
 Tensor read(const std::string& path);
 
 void write(OutputFile& file, const Tensor& tensor);
+/// The same, onto the end of a string.
+void append(std::string& output, const Tensor& tensor);
 
 }  // namespace shapevm::npy

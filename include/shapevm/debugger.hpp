@@ -43,7 +43,7 @@ struct Stop {
   Reason reason = Reason::step;
   int breakpoint = 0;  ///< Its id, if one caused the stop.
   std::string reg;
-  std::optional<Error> error;
+  std::optional<Error> error;    ///< Of the program, or of the condition of `breakpoint`.
   std::optional<StepInfo> last;  ///< The last step that ran, if this command ran any.
 };
 
@@ -98,13 +98,26 @@ class SHAPEVM_API Debugger {
   Stop resume();
   /// Undoes one step, and any change made to the program's registers since it.
   Stop back();
-  /// Keeps the breakpoints.
+  /// Undoes steps until it stands where a breakpoint or a watch would have stopped a run.
+  Stop resume_back();
+  /// As `resume` with one more breakpoint. An empty `where` is any later position of this function, or its return.
+  Stop until(std::string_view where, std::string_view condition = {});
+  /// Moves nothing. Gives the stop for a breakpoint at the next step, which the other commands pass, or else a `step`.
+  Stop check_breakpoints();
+  /// Keeps the breakpoints, and what was set in the entry function's inputs and in constants.
   Stop restart();
+  /// The same with other values for some inputs.
+  Stop restart(std::span<const NamedTensor> inputs);
+  /// Those that `restart` would use, without the defaults.
+  std::vector<NamedTensor> inputs() const;
+  /// Takes the breakpoints, settings and added registers of `earlier`. Gives the breakpoints that have no place here.
+  std::vector<Breakpoint> inherit(const Debugger& earlier);
   /// Stops the command in progress. Safe on any thread and in a signal handler.
   void interrupt() noexcept;
 
-  /// `where` is "nan", "inf", a position ("4" or "main:4"), a label, an instruction's name, a function or an operator.
-  /// `condition` is an expression over `dimensions()`, such as "seq > 64". Returns an id.
+  /// `where` is "nan", "inf", a position ("4" or "main:4"), a label, an instruction's name, a function, an operator, a
+  /// register that the instruction sets, or a glob. `condition` is an expression, such as "seq > 64 and x.max() > 1",
+  /// and is false where it reads a name that has no value. Returns an id.
   int add_breakpoint(std::string_view where, std::string_view condition = {});
   /// Stops after an instruction changes a register of this name. Returns an id.
   int add_watch(std::string_view reg);
@@ -142,13 +155,25 @@ class SHAPEVM_API Debugger {
   std::vector<std::string> constants() const;
   /// A copy of a register or a constant.
   Tensor get(std::string_view name, std::size_t frame = 0) const;
-  /// A register of the program keeps its dtype, and may change its shape. Any other name makes a new register.
+  /// A register or a constant of the program keeps its dtype, and may change its shape. Any other name makes a new
+  /// register. Setting a constant compiles the program again, is not undone by `back`, and in lowered mode restarts.
   void set(std::string_view name, const Tensor& value);
-  /// The sizes that the current function's inputs gave to its symbols.
+  void set(std::string_view name, const Tensor& value, std::size_t frame);
+  /// The sizes that the function's inputs gave to its symbols.
   std::vector<DimensionValue> dimensions() const;
-  /// Runs one instruction against the current registers: JSON, or text such as "y = softmax(x) {axis = 0}". Sets the
-  /// registers that it names, if any, and returns its results.
-  std::vector<NamedTensor> evaluate(std::string_view instruction);
+  std::vector<DimensionValue> dimensions(std::size_t frame) const;
+  /// Evaluates expressions as NumPy writes them, such as "softmax(x[0] * 2, axis=0)", an assignment, or an instruction
+  /// in JSON. Gives what it set or else the results, which later expressions can read as `_`.
+  std::vector<NamedTensor> evaluate(std::string_view text);
+  std::vector<NamedTensor> evaluate(std::string_view text, std::size_t frame);
+  /// The same with no assignment, and with `_` left as it is.
+  std::vector<NamedTensor> inspect(std::string_view text, std::size_t frame = 0) const;
+
+  /// A long name, cut to the parts that make it unique in the program. Every method takes either form.
+  std::string short_name(std::string_view name) const;
+  std::string full_name(std::string_view name) const;
+  /// With short names in its text.
+  Location shortened(const Location& location) const;
 
  private:
   struct SHAPEVM_HIDDEN State;

@@ -6,6 +6,7 @@
 // Failures are thrown as shapevm::Error, or as std::bad_alloc where not even an Error can be built.
 #pragma once
 
+#include "shapevm/compare.hpp"
 #include "shapevm/custom_operator.hpp"
 #include "shapevm/debugger.hpp"
 #include "shapevm/dtype.hpp"

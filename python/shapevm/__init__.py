@@ -6,6 +6,7 @@ outputs = program.run({"x": x})
 
 from . import _native
 from .builder import Builder, Value
+from .comparison import Comparison, Difference, compare
 from .custom import Operator, Sizes
 from .debugger import Debugger
 from .program import Program, load
@@ -35,7 +36,9 @@ __all__ = [
     "Breakpoint",
     "Builder",
     "Clash",
+    "Comparison",
     "Debugger",
+    "Difference",
     "Error",
     "ErrorCode",
     "Location",
@@ -54,6 +57,7 @@ __all__ = [
     "Value",
     "ValueInfo",
     "available_isas",
+    "compare",
     "load",
     "operators",
 ]

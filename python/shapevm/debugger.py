@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Literal
+
+import numpy as np
 
 from . import _native
 from ._arrays import dense, is_literal
@@ -84,9 +86,18 @@ class Debugger:
         """Undoes one step, and any `set` or `evaluate` since it."""
         return self._move(self._native.back)
 
-    def restart(self) -> Stop:
-        """Goes back to the start, and keeps the breakpoints."""
-        return self._move(self._native.restart)
+    def resume_back(self) -> Stop:
+        """Undoes steps until it stands where a breakpoint or a watch would have stopped a run."""
+        return self._move(self._native.resume_back)
+
+    def until(self, where: str | int = "", condition: str = "") -> Stop:
+        """As `resume` with one more breakpoint. By default that is at any later position of this function."""
+        return self._move(lambda callback: self._native.until(str(where), condition, callback))
+
+    def restart(self, inputs: Mapping[str, Any] | None = None) -> Stop:
+        """Goes back to the start. It keeps the breakpoints, and what was set in inputs and constants."""
+        with self._changing() as native:
+            return native.restart(self._program, dict(inputs or {}))
 
     def interrupt(self) -> None:
         """Stops the command that another thread has in progress."""
@@ -106,16 +117,20 @@ class Debugger:
         with self._changing() as native:
             native.remove_breakpoint(id)
 
-    def set(self, name: str, value: Any) -> None:
-        """A register of the program keeps its dtype, and may change its shape. Any other name makes a new register."""
+    def set(self, name: str, value: Any, frame: int = 0) -> None:
+        """A register or a constant keeps its dtype, and may change its shape. Any other name makes a new register."""
         with self._changing() as native:
-            dtypes = {register.name: register.dtype for register in native.registers(0)} if is_literal(value) else {}
-            native.set(name, dense(value, dtypes.get(name), f"register {name!r}"))
+            dtype = None
+            if is_literal(value):
+                with suppress(Error):
+                    old = native.get(name, frame)
+                    dtype = old.dtype.name if isinstance(old, np.ndarray) else None
+            native.set(name, dense(value, dtype, f"register {name!r}"), frame)
 
-    def evaluate(self, instruction: str) -> dict[str, Any]:
-        """Runs one instruction, such as "y = softmax(x) {axis = 0}", against the registers, and gives its results."""
+    def evaluate(self, instruction: str, frame: int = 0) -> dict[str, Any]:
+        """Evaluates an expression or an assignment, such as "y = softmax(x * 2, axis=0)", and gives its results."""
         with self._changing() as native:
-            return native.evaluate(instruction)
+            return native.evaluate(instruction, frame)
 
     def get(self, name: str, frame: int = 0) -> Any:
         """A copy of a register or a constant. Frame 1 is the caller's."""

@@ -183,7 +183,7 @@ def test_a_full_disk_under_stdout_is_an_error() -> None:
 def test_the_manual_names_every_flag() -> None:
     assert command("--version").stdout == f"shapevm {shapevm.__version__}\n"
     manual = (ROOT / "docs/command.md").read_text()
-    for name in ("run", "repl", "check", "dump", "shapes", "bench", "import"):
+    for name in ("run", "repl", "compare", "check", "dump", "shapes", "bench", "import"):
         assert [flag for flag in re.findall(r"--[a-z-]+", command(name, "--help").stdout) if flag not in manual] == []
 
 

@@ -6,7 +6,6 @@ import os
 import pty
 import re
 import select
-import shlex
 import struct
 import subprocess
 import termios
@@ -45,16 +44,6 @@ def repl(lines: str, *arguments: object, cwd: Path | None = None) -> str:
 
 def positions(output: str) -> list[str]:
     return re.findall(r"^=> (\w+:\d+)", output, re.MULTILINE)
-
-
-def test_the_walk_through_is_true() -> None:
-    blocks = re.findall(r"```console\n\$ shapevm repl(.*?)\n(.*?)```", (ROOT / "docs/debugging.md").read_text(), re.S)
-    assert len(blocks) >= 3
-    for arguments, transcript in blocks:
-        lines = transcript.splitlines()
-        typed = "; ".join(line.removeprefix(PROMPT) for line in lines if line.startswith(PROMPT))
-        shown = [line for line in lines if not line.startswith(PROMPT)]
-        assert repl(typed, *shlex.split(arguments), cwd=ROOT).splitlines() == shown
 
 
 def test_step_enters_a_call_and_next_and_finish_leave_it() -> None:

@@ -34,6 +34,18 @@ SESSIONS = [
     "break next_row if length > 2\nwatch i\ncontinue\nbacktrace\nup\ndown\nfinish\ndelete 1\nrun\nprint row[1:, ...]",
     "step 2\nset row = [[1, 2], [3, 4]]\nprint row[-1, ::2]\ny = softmax([1.0]) {axis = 0}\nsave row a.npy\ncontinue",
     'break nan\nbreak main:4\n{"op": "neg", "args": [1], "out": "i"}\nframe 0\nprint five + 1',
+    "display row.shape\nuntil i == 2\nbreak con* if row.sum() > n\nc\nset five = 2\nrc\nrun n=3\nn += 1\nundisplay",
+]
+EXPRESSIONS = [
+    "reduce_max(abs(x - 1), axis=0, keepdims=True) // 2 ** -n % 3",
+    "where((x > 0) & ~(x == 5), x, 0.5).T @ x.mT.T",
+    "x[None, ..., ::-1][0, [1, 0], a/b[:2]], x[x > 0] x.shape[-1]",
+    "x[:, a/b] += np.arange(3).astype(float16)",
+    "p, q = top_k(concat([x, s[0]], 1), len(x))",
+    "call next_row([1, n]) if 0 <= five < 9 and not inf",
+    "five = np.clip(float32[2, 3].sum(), 1e3, 'nan') << 1",
+    'x = kernel softmax(x) {axis = 0}',
+    '{"op": "reshape", "args": ["x", {"dims": ["n - 2", -1]}]}',
 ]
 
 
@@ -70,12 +82,27 @@ def arrays() -> Iterator[bytes]:
             yield stream.getvalue()
 
 
+def tensor_files() -> Iterator[bytes]:
+    """Each after the byte that chooses its extension."""
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    for save in (np.savez, np.savez_compressed):
+        stream = io.BytesIO()
+        save(stream, x=x, ids=np.zeros(40, ">i2"))
+        yield b"\0" + stream.getvalue()
+    yield b"\1" + onnx.numpy_helper.from_array(x, "x").SerializeToString()
+    for dtype, values in [(onnx.TensorProto.INT8, [1, -2]), (onnx.TensorProto.STRING, [b"a", b"bc"])]:
+        yield b"\1" + onnx.helper.make_tensor("t", dtype, [2], values).SerializeToString()
+    yield b'\2{"x": [[1.5, "nan"], [3, 4]], "n": 18446744073709551615, "on": true}'
+    yield b"\2[[], []]"
+
+
 SEEDS = {
     "dimension": lambda: [
         b"total == past + seq and not 1 <= seq <= 1024 or a != b",
         b"select(a > b, min(a, 3) * -b // 2, max(a, b, c) % 4) / ceil_div(c, 2)",
         b"(a * 8 + b) // 4 - broadcast(a, b) * broadcastable(a, c)",
     ],
+    "expression": lambda: [text.encode() for text in EXPRESSIONS],
     "npy": arrays,
     "onnx": models,
     "operators": lambda: [random.Random(seed).randbytes(10 + seed % 40) for seed in range(300)],
@@ -83,6 +110,7 @@ SEEDS = {
     "repl": lambda: [session.encode() for session in SESSIONS],
     "run": lambda: [*programs(), *models()],
     "safetensors": lambda: [path.read_bytes() for path in FIXTURES.glob("*.safetensors")],
+    "tensor_files": tensor_files,
 }
 
 

@@ -11,7 +11,7 @@ void fuzz(std::string_view bytes) {
   static const Program program =
       Program::load("examples/growing_loop.json", LoadOptions().threads(1).isa(Isa::portable));
   Debugger debugger(program, {}, bytes.size() % 4 == 0 ? Debugger::Mode::lowered : Debugger::Mode::source);
-  cli::Session session(debugger, {program.functions(), /*may_use_files=*/false}, [](cli::Style, std::string_view) {});
+  cli::Session session(debugger, {program, /*may_use_files=*/false}, [](cli::Style, std::string_view) {});
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
   const auto is_late = [&] {
     const bool late = std::chrono::steady_clock::now() > deadline;
