@@ -1,7 +1,8 @@
-"""Checks the layering: a folder includes only those before it, and only jit/ sees asmjit."""
+"""Checks the layering: a folder includes only those before it, only jit/ sees asmjit, and none grows too full."""
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +10,7 @@ ORDER = "include core shape bytecode jit ops onnx vm compiler api cli,python"
 LAYERS = [layer.split(",") for layer in ORDER.split()]
 DEPTH = {folder: depth for depth, folders in enumerate(LAYERS) for folder in folders}
 C_HEADERS = {"stdbool.h", "stddef.h", "stdint.h"}
+MOST_SOURCES = 22
 
 
 def read_includes(root: Path) -> dict[str, list[str]]:
@@ -25,6 +27,9 @@ def violations(includes: dict[str, list[str]]) -> Iterator[str]:
     exposing = {name for names in includes.values() for name in names if name.startswith("asmjit/")}
     while more := {path for path, names in includes.items() if exposing.intersection(names)} - exposing:
         exposing |= more
+    for folder, count in Counter(path.rpartition("/")[0] for path in includes).items():
+        if count > MOST_SOURCES:
+            yield f"{folder}/ holds {count} source files, and at most {MOST_SOURCES} may share a folder"
     for path, names in includes.items():
         folder = path.split("/")[0]
         for name in names:

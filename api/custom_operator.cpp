@@ -7,7 +7,7 @@
 
 #include "api/program_state.hpp"
 #include "core/text.hpp"
-#include "ops/written_sizes.hpp"
+#include "ops/definition/written_sizes.hpp"
 
 namespace shapevm {
 

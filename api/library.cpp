@@ -4,7 +4,7 @@
 
 #include "bytecode/program.hpp"
 #include "jit/cpu.hpp"
-#include "ops/operator.hpp"
+#include "ops/definition/operator.hpp"
 #include "vm/system.hpp"
 
 namespace shapevm {

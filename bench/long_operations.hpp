@@ -9,7 +9,7 @@
 
 #include "core/bytes.hpp"
 #include "core/text.hpp"
-#include "ops/operator.hpp"
+#include "ops/definition/operator.hpp"
 #include "shapevm/shapevm.hpp"
 
 namespace shapevm::bench {

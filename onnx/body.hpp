@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "bytecode/program.hpp"
-#include "ops/operator.hpp"
+#include "ops/definition/operator.hpp"
 
 namespace shapevm::onnx {
 

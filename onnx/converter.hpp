@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "onnx/compose.hpp"
-#include "onnx/model.hpp"
+#include "onnx/file/model.hpp"
 
 namespace shapevm::onnx {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bytecode/program.hpp"
-#include "onnx/model.hpp"
+#include "onnx/file/model.hpp"
 
 namespace shapevm::onnx {
 

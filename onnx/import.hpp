@@ -6,7 +6,7 @@
 #include <string>
 
 #include "bytecode/program.hpp"
-#include "ops/operator.hpp"
+#include "ops/definition/operator.hpp"
 
 namespace shapevm::onnx {
 

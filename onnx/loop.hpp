@@ -4,7 +4,7 @@
 #include <string>
 
 #include "onnx/body.hpp"
-#include "onnx/model.hpp"
+#include "onnx/file/model.hpp"
 
 namespace shapevm::onnx {
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "onnx/model.hpp"
+#include "onnx/file/model.hpp"
 
 namespace shapevm::onnx {
 

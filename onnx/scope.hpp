@@ -7,8 +7,8 @@
 #include <unordered_set>
 
 #include "onnx/converter.hpp"
+#include "onnx/file/weights.hpp"
 #include "onnx/support.hpp"
-#include "onnx/weights.hpp"
 
 namespace shapevm::onnx {
 

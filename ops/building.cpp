@@ -1,9 +1,9 @@
 // Operators that build a larger tensor: concat, tile, pad and range.
 #include <algorithm>
 
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
+#include "ops/definition/sketch.hpp"
 #include "ops/kernels/index/scans.hpp"
-#include "ops/sketch.hpp"
 
 namespace shapevm::ops {
 namespace {

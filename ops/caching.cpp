@@ -1,5 +1,5 @@
 // The operator that writes new entries into a cache.
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 #include "ops/kernels/index/tensor_scatter.hpp"
 
 namespace shapevm::ops {

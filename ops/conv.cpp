@@ -1,7 +1,7 @@
 // The convolution operators.
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
+#include "ops/definition/storage_order.hpp"
 #include "ops/kernels/window/convolution.hpp"
-#include "ops/storage_order.hpp"
 
 namespace shapevm::ops {
 namespace {

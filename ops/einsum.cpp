@@ -4,7 +4,7 @@
 
 #include "core/limits.hpp"
 #include "core/text.hpp"
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 #include "shapevm/error.hpp"
 
 namespace shapevm::ops {

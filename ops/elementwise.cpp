@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "core/text.hpp"
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 #include "ops/kernels/index/scans.hpp"
 #include "ops/types/conversion.hpp"
 

@@ -1,5 +1,5 @@
 // Operators that read or write at positions that a tensor gives: gathers and scatters.
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 #include "ops/kernels/index/indexed.hpp"
 
 namespace shapevm::ops {

@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "ops/operator.hpp"
+#include "ops/definition/operator.hpp"
 
 namespace shapevm::ops {
 namespace {

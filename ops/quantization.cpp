@@ -1,9 +1,9 @@
 // Operators that open and make quantized tensors. A product takes in whatever of them computes its constant factor.
 #include "ops/quantization.hpp"
 
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
+#include "ops/definition/storage_order.hpp"
 #include "ops/kernels/product/quantize.hpp"
-#include "ops/storage_order.hpp"
 
 namespace shapevm::ops {
 namespace {

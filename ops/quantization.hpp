@@ -1,7 +1,7 @@
 // What the quantization operators share with the compiler's rewrites.
 #pragma once
 
-#include "ops/builder.hpp"
+#include "ops/definition/builder.hpp"
 
 namespace shapevm::ops {
 

@@ -1,11 +1,11 @@
 // Operators that combine the elements along axes: reductions, argmin and argmax, cumsum and softmax.
 #include <algorithm>
 
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
+#include "ops/definition/sketch.hpp"
+#include "ops/definition/storage_order.hpp"
 #include "ops/kernels/index/columns.hpp"
 #include "ops/kernels/index/extremes.hpp"
-#include "ops/sketch.hpp"
-#include "ops/storage_order.hpp"
 
 namespace shapevm::ops {
 namespace {

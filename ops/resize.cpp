@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
+#include "ops/definition/storage_order.hpp"
 #include "ops/kernels/window/resampling.hpp"
-#include "ops/storage_order.hpp"
 
 namespace shapevm::ops {
 namespace {

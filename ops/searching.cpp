@@ -1,5 +1,5 @@
 // Operators that select or order elements by their values.
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 #include "ops/kernels/index/scans.hpp"
 #include "ops/kernels/index/sorting.hpp"
 #include "ops/kernels/index/suppression.hpp"

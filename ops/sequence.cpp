@@ -7,10 +7,10 @@
 #include "core/sequence.hpp"
 #include "core/tensor_source.hpp"
 #include "core/text.hpp"
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
+#include "ops/definition/sketch.hpp"
 #include "ops/kernels/loop/copy.hpp"
 #include "ops/kernels/run_context.hpp"
-#include "ops/sketch.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -275,16 +275,16 @@ void add_sequence_operators(std::vector<Operator>& table) {
   add("sequence_empty", {}, {dtype_attribute("float32")}, sequence_empty, sketch_items, sequence_of_attribute);
   add("sequence_construct", {{"x", stored_dtypes, OperandSpec::variadic}}, {}, sequence_construct, sketch_items,
       sequence_of_first);
-  add("sequence_insert", {sequence, {"x", stored_dtypes}, index_operand("position", optional)}, {}, sequence_insert, sketch_insert,
-      sequence_of_first);
+  add("sequence_insert", {sequence, {"x", stored_dtypes}, index_operand("position", optional)}, {}, sequence_insert,
+      sketch_insert, sequence_of_first);
   add("sequence_at", {sequence, index_operand("position")}, {}, sequence_at, same_shape);
   add("sequence_length", {sequence}, {}, sequence_length, sketch_length, gives(DType::int64));
   add("sequence_concat", {sequence, if_empty}, {axis}, sequence_concat, sketch_joined<false>);
   add("sequence_stack", {sequence, if_empty}, {axis}, sequence_stack, sketch_joined<true>);
   add("sequence_erase", {sequence, index_operand("position", optional)}, {}, sequence_erase, sketch_erase,
       sequence_of_first);
-  add("sequence_split", {{"x", stored_dtypes}, index_operand("sizes", optional)}, {axis, flag_attribute("keepdims", true)},
-      sequence_split, sketch_split, sequence_of_first);
+  add("sequence_split", {{"x", stored_dtypes}, index_operand("sizes", optional)},
+      {axis, flag_attribute("keepdims", true)}, sequence_split, sketch_split, sequence_of_first);
 }
 
 }  // namespace shapevm::ops

@@ -1,7 +1,7 @@
 // Operators for signals: Fourier transforms, and noise.
 #include <numbers>
 
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 #include "ops/kernels/signal/fourier.hpp"
 #include "ops/kernels/signal/uniform.hpp"
 

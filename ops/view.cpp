@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "ops/family.hpp"
-#include "ops/sketch.hpp"
+#include "ops/definition/family.hpp"
+#include "ops/definition/sketch.hpp"
 
 namespace shapevm::ops {
 namespace {

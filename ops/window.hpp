@@ -1,7 +1,7 @@
 // The window that slides over the spatial axes in convolution and pooling: its shape rule, and what it computes.
 #pragma once
 
-#include "ops/operator.hpp"
+#include "ops/definition/operator.hpp"
 
 namespace shapevm::ops {
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "bytecode/program.hpp"
-#include "ops/operator.hpp"
+#include "ops/definition/operator.hpp"
 #include "vm/region.hpp"
 
 namespace shapevm::vm {

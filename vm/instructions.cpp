@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "core/text.hpp"
-#include "vm/heap_source.hpp"
 #include "vm/machine.hpp"
+#include "vm/memory/heap_source.hpp"
 
 namespace shapevm::vm {
 namespace {

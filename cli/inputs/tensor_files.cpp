@@ -14,7 +14,7 @@
 #include "core/files/mapped_file.hpp"
 #include "core/files/npy.hpp"
 #include "core/files/safetensors.hpp"
-#include "onnx/tensor_file.hpp"
+#include "onnx/file/tensor_file.hpp"
 #include "shapevm/files.hpp"
 
 namespace shapevm::cli {
@@ -28,7 +28,8 @@ std::vector<NamedTensor> parse_json(std::string_view text, const std::string& pa
     try {
       tensors.push_back({name, literal.to_tensor(dtype_of(name).value_or(literal.natural_dtype()))});
     } catch (const Error& error) {
-      throw Error(ErrorCode::invalid_input, cat({printable(path), name.empty() ? "" : ", " + quote(name), ": ", error.summary()}));
+      throw Error(ErrorCode::invalid_input,
+                  cat({printable(path), name.empty() ? "" : ", " + quote(name), ": ", error.summary()}));
     }
   }
   return tensors;
@@ -40,7 +41,8 @@ std::string name_in(const fs::path& file) {
   std::string name;
   for (std::size_t i = 0; i < stem.size(); ++i) {
     unsigned code = 0;
-    const bool is_escape = stem[i] == '%' && i + 2 < stem.size() && std::from_chars(&stem[i + 1], &stem[i + 1] + 2, code, 16).ptr == &stem[i + 1] + 2;
+    const bool is_escape = stem[i] == '%' && i + 2 < stem.size() &&
+                           std::from_chars(&stem[i + 1], &stem[i + 1] + 2, code, 16).ptr == &stem[i + 1] + 2;
     name += is_escape ? static_cast<char>(code) : stem[i];
     if (is_escape) i += 2;
   }
@@ -68,7 +70,8 @@ std::vector<NamedTensor> flattened(std::span<const NamedTensor> tensors) {
 std::string_view tensor_extension(std::string_view path) {
   for (const std::string_view extension : {".npy", ".npz", ".safetensors", ".pb", ".json"}) {
     if (path.size() < extension.size()) continue;
-    if (strncasecmp(path.data() + path.size() - extension.size(), extension.data(), extension.size()) == 0) return extension;
+    if (strncasecmp(path.data() + path.size() - extension.size(), extension.data(), extension.size()) == 0)
+      return extension;
   }
   return {};
 }
@@ -83,7 +86,8 @@ std::vector<NamedTensor> parse_tensors(const Tensor& bytes, const std::string& p
   if (format == ".pb") return {onnx::parse_tensor_file(bytes, path)};
   if (format == ".json") return parse_json(text, path, dtype_of);
   if (format.empty() && text.find('{', 8) != 8) {
-    throw Error(ErrorCode::invalid_file, cat({quote(path), " is not a .npy, .npz or safetensors file, and does not end in .pb or .json"}));
+    throw Error(ErrorCode::invalid_file,
+                cat({quote(path), " is not a .npy, .npz or safetensors file, and does not end in .pb or .json"}));
   }
   return safetensors::parse(bytes, path);
 }
@@ -92,7 +96,8 @@ Tensor read_tensor(const std::string& path, std::string_view name, std::optional
   const auto dtype_of = [&](std::string_view each) { return each.empty() || each == name ? dtype : std::nullopt; };
   const std::vector<NamedTensor> tensors = parse_tensors(map_file(path), path, dtype_of);
   const auto named = tensors.size() == 1 ? tensors.begin() : std::ranges::find(tensors, name, &NamedTensor::name);
-  if (named == tensors.end()) refuse("{} holds {}, and none is called {}", quote(path), counted(tensors.size(), "tensor"), quote(name));
+  if (named == tensors.end())
+    refuse("{} holds {}, and none is called {}", quote(path), counted(tensors.size(), "tensor"), quote(name));
   return named->value;
 }
 
@@ -103,15 +108,19 @@ std::vector<NamedTensor> read_tensors(const std::string& path, const DTypeOf& dt
     files.clear();
     for (fs::directory_iterator entry(path, problem), end; !problem && entry != end; entry.increment(problem)) {
       const std::string_view format = tensor_extension(entry->path().native());
-      if ((format == ".npy" || format == ".pb") && !entry->path().filename().native().starts_with('.')) files.insert(entry->path());
+      if ((format == ".npy" || format == ".pb") && !entry->path().filename().native().starts_with('.'))
+        files.insert(entry->path());
     }
-    if (problem) throw Error(ErrorCode::io, fmt::format("cannot read the folder {}: {}", quote(path), problem.message()));
+    if (problem)
+      throw Error(ErrorCode::io, fmt::format("cannot read the folder {}: {}", quote(path), problem.message()));
     if (files.empty()) refuse("the folder {} has no .npy or .pb file", quote(path));
   }
   std::vector<NamedTensor> all;
   for (const fs::path& file : files) {
     const std::string stem = name_in(file);
-    const auto dtype_in_file = [&](std::string_view name) { return dtype_of(name.empty() ? lone_name(stem, {}) : name); };
+    const auto dtype_in_file = [&](std::string_view name) {
+      return dtype_of(name.empty() ? lone_name(stem, {}) : name);
+    };
     for (NamedTensor& tensor : parse_tensors(map_file(file), file, dtype_in_file)) {
       if (tensor.name.empty() || tensor_extension(file.native()) == ".pb") tensor.name = lone_name(stem, tensor.name);
       if (!tensor.name.empty()) all.push_back(std::move(tensor));
@@ -127,7 +136,8 @@ void save_tensors(const std::string& destination, std::span<const NamedTensor> t
   const std::string_view format = tensor_extension(destination);
   if (format == ".safetensors") return save_safetensors(destination, flat);
   if (format == ".npz") return npz::save(destination, flat);
-  if (format == ".json" || format == ".pb") refuse("tensors are written as .npy, .npz or .safetensors, not as {}", format);
+  if (format == ".json" || format == ".pb")
+    refuse("tensors are written as .npy, .npz or .safetensors, not as {}", format);
   if (format == ".npy") {
     if (flat.size() != 1) refuse("a .npy file holds one tensor, not {}: use a .npz or .safetensors file", flat.size());
     return save_npy(destination, flat.front().value);

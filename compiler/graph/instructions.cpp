@@ -5,7 +5,7 @@
 #include "compiler/lower/fold.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
-#include "ops/written_sizes.hpp"
+#include "ops/definition/written_sizes.hpp"
 
 namespace shapevm::compiler {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "ops/builder.hpp"
+#include "ops/definition/builder.hpp"
 
 namespace shapevm::compiler {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "compiler/graph/graph.hpp"
-#include "ops/storage_order.hpp"
+#include "ops/definition/storage_order.hpp"
 #include "ops/types/conversion.hpp"
 
 namespace shapevm::compiler {

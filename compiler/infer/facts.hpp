@@ -13,7 +13,7 @@
 
 #include "compiler/graph/graph.hpp"
 #include "compiler/reports/footprint.hpp"
-#include "ops/sketch.hpp"
+#include "ops/definition/sketch.hpp"
 
 namespace shapevm::compiler {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "compiler/rewrite/rewrite.hpp"
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 #include "ops/kernels/index/indexed.hpp"
 #include "ops/kernels/product/quantize.hpp"
 #include "ops/quantization.hpp"

@@ -1,7 +1,7 @@
 // Lets a sum down columns square its terms itself. The variance of a channels-last tensor is then one pass that only
 // reads, and the centred values are left to the one loop that normalizes them.
 #include "compiler/rewrite/rewrite.hpp"
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 #include "ops/kernels/index/columns.hpp"
 
 namespace shapevm::compiler {

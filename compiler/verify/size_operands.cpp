@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "compiler/verify/steps.hpp"
-#include "ops/family.hpp"
-#include "ops/written_sizes.hpp"
+#include "ops/definition/family.hpp"
+#include "ops/definition/written_sizes.hpp"
 
 namespace shapevm::compiler {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "ops/operator.hpp"
+#include "ops/definition/operator.hpp"
 
 namespace shapevm::compiler {
 

@@ -1,7 +1,7 @@
 // Operators on stacks of matrices: grouped_matmul and det.
 #include "ops/kernels/layers/matrices.hpp"
 
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 
 namespace shapevm::ops {
 namespace {

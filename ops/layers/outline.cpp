@@ -8,7 +8,7 @@
 #include "core/elements.hpp"
 #include "core/limits.hpp"
 #include "core/object.hpp"
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 
 namespace shapevm::ops {
 namespace {

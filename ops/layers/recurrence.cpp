@@ -1,7 +1,7 @@
 // Layers that carry a state of fixed size along time: causal_conv and linear_attention.
 #include "ops/kernels/layers/recurrence.hpp"
 
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 #include "ops/layers/shapes.hpp"
 
 namespace shapevm::ops {

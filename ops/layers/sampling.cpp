@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 
 namespace shapevm::ops {
 namespace {

@@ -1,7 +1,7 @@
 // The check that the layers make of most of their operands.
 #pragma once
 
-#include "ops/builder.hpp"
+#include "ops/definition/builder.hpp"
 
 namespace shapevm::ops {
 

@@ -1,6 +1,6 @@
 // Operators on optionals and maps. Like those on sequences, they work on registers directly, outside any region.
 #include "core/text.hpp"
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 
 namespace shapevm::ops {
 namespace {

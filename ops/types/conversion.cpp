@@ -2,7 +2,7 @@
 #include "ops/types/conversion.hpp"
 
 #include "core/text.hpp"
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 #include "ops/kernels/table/elements.hpp"
 
 namespace shapevm::ops {

@@ -1,7 +1,7 @@
 // Conversions from and to the dtypes that arithmetic does not take.
 #pragma once
 
-#include "ops/builder.hpp"
+#include "ops/definition/builder.hpp"
 
 namespace shapevm::ops {
 

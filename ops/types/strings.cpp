@@ -11,7 +11,7 @@
 #include "core/strings.hpp"
 #include "core/text.hpp"
 #include "core/utf8.hpp"
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 #include "ops/types/pieces.hpp"
 
 namespace shapevm::ops {

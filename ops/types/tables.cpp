@@ -1,5 +1,5 @@
 // The operators of classical machine learning that cannot be composed from others.
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 #include "ops/kernels/table/coupling.hpp"
 #include "ops/kernels/table/forest.hpp"
 #include "ops/kernels/table/lookup.hpp"

@@ -5,7 +5,7 @@
 
 #include "bytecode/json.hpp"
 #include "core/text.hpp"
-#include "ops/operator.hpp"
+#include "ops/definition/operator.hpp"
 #include "tests/fuzz/run_limited.hpp"
 
 using namespace shapevm;

@@ -4,7 +4,7 @@
 
 #include "core/files/mapped_file.hpp"
 #include "core/text.hpp"
-#include "ops/operator.hpp"
+#include "ops/definition/operator.hpp"
 #include "tests/catch.hpp"
 
 namespace shapevm::ops {

@@ -1,7 +1,7 @@
 // Batches of matrix products: what a call computes, and its plan.
 #pragma once
 
-#include "ops/builder.hpp"
+#include "ops/definition/builder.hpp"
 #include "ops/kernels/product/weights/packed_weight.hpp"
 
 namespace shapevm::ops {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "onnx/body.hpp"
-#include "onnx/model.hpp"
+#include "onnx/file/model.hpp"
 #include "shapevm/tensor.hpp"
 
 namespace shapevm::onnx {

@@ -1,7 +1,7 @@
-#include "onnx/tensor_file.hpp"
+#include "onnx/file/tensor_file.hpp"
 
 #include "core/text.hpp"
-#include "onnx/weights.hpp"
+#include "onnx/file/weights.hpp"
 #include "shapevm/error.hpp"
 
 namespace shapevm::onnx {

@@ -1,4 +1,4 @@
-#include "vm/kept_strings.hpp"
+#include "vm/memory/kept_strings.hpp"
 
 #include <algorithm>
 

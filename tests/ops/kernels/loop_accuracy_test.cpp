@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "tests/catch.hpp"
-#include "tests/ops/loop_harness.hpp"
+#include "tests/ops/kernels/loop_harness.hpp"
 
 using namespace shapevm;
 using namespace shapevm::testing;

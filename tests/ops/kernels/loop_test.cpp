@@ -2,7 +2,7 @@
 #include "jit/loop/code.hpp"
 #include "ops/kernels/run_context.hpp"
 #include "tests/catch.hpp"
-#include "tests/ops/loop_harness.hpp"
+#include "tests/ops/kernels/loop_harness.hpp"
 
 using namespace shapevm;
 using namespace shapevm::testing;

@@ -1,4 +1,4 @@
-#include "ops/storage_order.hpp"
+#include "ops/definition/storage_order.hpp"
 
 #include <algorithm>
 

@@ -102,7 +102,7 @@ class Builder {
   virtual Value broadcast_to(Value x, const Dims& shape) = 0;
 
   /// Asks that what `map`, `cast` and `assemble` make from `x`, and from those results in turn, is stored with its
-  /// axes in the order in which they lie in `x`. Any other result is row-major. See ops/storage_order.hpp.
+  /// axes in the order in which they lie in `x`. Any other result is row-major. See ops/definition/storage_order.hpp.
   virtual void keep_order(Value x) = 0;
   /// The axes of `x` from the outermost in storage to the innermost. Empty unless its order is being kept.
   virtual std::vector<int> kept_order(Value x) = 0;

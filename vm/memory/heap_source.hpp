@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/tensor_source.hpp"
-#include "vm/heap.hpp"
+#include "vm/memory/heap.hpp"
 
 namespace shapevm::vm {
 

@@ -1,7 +1,7 @@
 // The table of built-in operators. Each family is defined in the file of its name.
 #include <algorithm>
 
-#include "ops/operator.hpp"
+#include "ops/definition/operator.hpp"
 
 namespace shapevm::ops {
 

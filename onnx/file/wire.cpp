@@ -1,4 +1,4 @@
-#include "onnx/wire.hpp"
+#include "onnx/file/wire.hpp"
 
 #include "core/text.hpp"
 #include "shapevm/error.hpp"

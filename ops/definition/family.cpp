@@ -1,4 +1,4 @@
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 
 #include <algorithm>
 #include <numeric>

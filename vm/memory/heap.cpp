@@ -1,4 +1,4 @@
-#include "vm/heap.hpp"
+#include "vm/memory/heap.hpp"
 
 #include <sys/mman.h>
 
@@ -9,7 +9,7 @@
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
 #include "vm/carry/roomy.hpp"
-#include "vm/heap_source.hpp"
+#include "vm/memory/heap_source.hpp"
 #include "vm/system.hpp"
 
 namespace shapevm::vm {

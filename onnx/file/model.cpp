@@ -1,12 +1,12 @@
 // Reads the messages of onnx.proto. The case labels are its field numbers.
-#include "onnx/model.hpp"
+#include "onnx/file/model.hpp"
 
 #include <cstring>
 #include <iterator>
 
 #include "core/limits.hpp"
 #include "core/text.hpp"
-#include "onnx/wire.hpp"
+#include "onnx/file/wire.hpp"
 #include "shapevm/error.hpp"
 
 namespace shapevm::onnx {

@@ -2,7 +2,7 @@
 // Elements are small integers, so that every sum is exact and must equal that of a plain loop.
 #include "core/half.hpp"
 #include "ops/kernels/product/matmul.hpp"
-#include "tests/ops/kernel_rig.hpp"
+#include "tests/ops/kernels/kernel_rig.hpp"
 
 namespace shapevm::ops {
 namespace {

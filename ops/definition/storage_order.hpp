@@ -7,7 +7,7 @@
 
 #include <vector>
 
-#include "ops/builder.hpp"
+#include "ops/definition/builder.hpp"
 
 namespace shapevm::ops {
 

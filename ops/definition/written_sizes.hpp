@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "core/text.hpp"
-#include "ops/builder.hpp"
+#include "ops/definition/builder.hpp"
 #include "shape/text.hpp"
 
 namespace shapevm::ops {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "ops/operator.hpp"
+#include "ops/definition/operator.hpp"
 
 namespace shapevm::ops {
 

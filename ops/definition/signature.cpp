@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/text.hpp"
-#include "ops/family.hpp"
+#include "ops/definition/family.hpp"
 
 namespace shapevm::ops {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "ops/kernels/product/attention.hpp"
 #include "ops/kernels/product/matmul.hpp"
-#include "tests/ops/kernel_rig.hpp"
+#include "tests/ops/kernels/kernel_rig.hpp"
 
 namespace shapevm::ops {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "bytecode/attributes.hpp"
-#include "ops/builder.hpp"
+#include "ops/definition/builder.hpp"
 
 namespace shapevm::ops {
 

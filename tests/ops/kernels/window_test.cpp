@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/kernels/window/convolution.hpp"
-#include "tests/ops/kernel_rig.hpp"
+#include "tests/ops/kernels/kernel_rig.hpp"
 
 namespace shapevm::ops {
 namespace {

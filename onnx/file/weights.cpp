@@ -1,4 +1,4 @@
-#include "onnx/weights.hpp"
+#include "onnx/file/weights.hpp"
 
 #include <charconv>
 #include <cstring>
@@ -9,7 +9,7 @@
 #include "core/text.hpp"
 #include "core/tiny.hpp"
 #include "onnx/compose.hpp"
-#include "onnx/wire.hpp"
+#include "onnx/file/wire.hpp"
 #include "shapevm/error.hpp"
 
 namespace shapevm::onnx {
