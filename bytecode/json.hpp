@@ -19,8 +19,6 @@ Program read_program(const std::string& path);
 
 /// Such as `[[1, 2], [3, 4]]`, `0.5` or `true`. "nan", "inf" and "-inf" are numbers, inside a list or not.
 Literal parse_literal(std::string_view text);
-/// An object of literals by name, or one literal, whose name is then empty. `source` names the file in errors.
-std::vector<std::pair<std::string, Literal>> parse_literals(std::string_view text, std::string_view source);
 /// One element of a function's `code`.
 Instruction parse_instruction(std::string_view text);
 

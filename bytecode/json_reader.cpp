@@ -1,10 +1,9 @@
 #include <algorithm>
-#include <limits>
 #include <optional>
 #include <set>
 
 #include "bytecode/json.hpp"
-#include "bytecode/number.hpp"
+#include "bytecode/json_literal.hpp"
 #include "bytecode/syntax.hpp"
 #include "core/files/mapped_file.hpp"
 #include "core/files/safetensors.hpp"
@@ -77,53 +76,6 @@ std::int64_t read_size(Value value) {
   return size;
 }
 
-void check_rank(Value place, std::size_t rank) {
-  if (rank > limits::rank) place.fail(ErrorCode::limit, cat({"rank ", rank, " is above the limit of ", limits::rank}));
-}
-
-std::optional<double> named_number(std::string_view text) {
-  if (text == "nan") return std::numeric_limits<double>::quiet_NaN();
-  if (text == "inf") return std::numeric_limits<double>::infinity();
-  if (text == "-inf") return -std::numeric_limits<double>::infinity();
-  return std::nullopt;
-}
-
-Number read_number(Value value) {
-  switch (value.kind()) {
-    case Kind::boolean:
-      return {Number::Kind::boolean, value.boolean() ? 1 : 0};
-    case Kind::integer:
-      return {Number::Kind::integer, value.integer()};
-    case Kind::large_unsigned:
-      return {Number::Kind::large_unsigned, static_cast<std::int64_t>(value.large_unsigned())};
-    case Kind::string:
-      if (const std::optional<double> real = named_number(value.string())) return {Number::Kind::real, 0, *real};
-      value.fail(cat({R"(expected a number, "nan", "inf" or "-inf" (named sizes go in {"dims": [...]}), not )",
-                      quote(value.string())}));
-    default:
-      return {Number::Kind::real, 0, value.real()};
-  }
-}
-
-void read_numbers(Value value, std::size_t axis, Literal& literal) {
-  if (axis == literal.shape.size()) return literal.numbers.push_back(read_number(value));
-  if (value.kind() != Kind::array || static_cast<std::int64_t>(value.size()) != literal.shape[axis]) {
-    value.fail(cat({"the nested list is ragged: expected a list of length ", literal.shape[axis]}));
-  }
-  for (const Value element : value.elements()) read_numbers(element, axis + 1, literal);
-}
-
-Literal read_literal(Value value) {
-  Literal literal;
-  for (Value first = value; first.kind() == Kind::array; first = *first.elements()) {
-    literal.shape.push_back(static_cast<std::int64_t>(first.size()));
-    if (first.size() == 0) break;
-  }
-  check_rank(value, literal.shape.size());
-  read_numbers(value, 0, literal);
-  return literal;
-}
-
 std::string read_expression(Value value) {
   if (value.kind() == Kind::string) return std::string(value.string());
   if (value.kind() == Kind::array || value.kind() == Kind::object)
@@ -141,6 +93,13 @@ Operand read_dims(Value value) {
 Operand read_operand(Value value) {
   if (value.kind() == Kind::null) return {};
   if (value.kind() == Kind::string) return {Operand::Kind::name, read_name(value)};
+  if (value.kind() == Kind::array) {
+    for (const Value element : value.elements()) {
+      if (element.kind() != Kind::string || named_number(element.string())) continue;
+      element.fail(cat({R"(expected a number, "nan", "inf" or "-inf" (named sizes go in {"dims": [...]}), not )",
+                        quote(element.string())}));
+    }
+  }
   if (value.kind() != Kind::object) return {Operand::Kind::literal, {}, read_literal(value)};
   check_keys(value, {"literal", "dims"});
   if (const std::optional<Value> dims = find(value, "dims")) {
@@ -223,16 +182,6 @@ Dimension read_dimension(Value value) {
   return {read_size(value)};
 }
 
-/// Gives an Error that `action` throws the place of `value`.
-template <typename Action>
-auto at(Value value, Action action) {
-  try {
-    return action();
-  } catch (const Error& error) {
-    value.fail(error.code() == ErrorCode::shape ? ErrorCode::invalid_program : error.code(), error.summary());
-  }
-}
-
 /// The defaults that are written as literals, by function and input. Each becomes a constant.
 struct LiteralDefault {
   std::size_t function = 0;
@@ -244,9 +193,9 @@ struct LiteralDefault {
 Tensor read_literal_default(Value object, const Input& input) {
   const std::optional<Value> fallback = find(object, "default");
   if (!fallback || fallback->kind() == Kind::string) return {};
-  const Operand operand = read_operand(*fallback);
-  if (operand.kind != Operand::Kind::literal) fallback->expected("a constant's name or a literal");
-  return at(*fallback, [&] { return operand.literal.to_tensor(input.dtype); });
+  if (fallback->kind() != Kind::object) return read_tensor(*fallback, input.dtype);
+  check_keys(*fallback, {"literal"});
+  return read_tensor(require(*fallback, "literal"), input.dtype);
 }
 
 void add_literal_defaults(Program& program, std::vector<LiteralDefault> defaults) {
@@ -350,23 +299,13 @@ Tensor read_constant(Value object) {
   for (const Value size : sizes.elements()) shape.push_back(read_size(size));
   const std::size_t count = at(sizes, [&] { return checked_bytes(dtype, shape); }) / size_of(dtype);
   const Value data = require(object, "data");
+  std::vector<Value> elements;
   for (const Value element : data.elements()) {
     if (element.kind() == Kind::array) element.fail("a constant's data is one flat list, in row-major order");
+    elements.push_back(element);
   }
   if (data.size() != count) data.fail(cat({"shape ", shape, " needs ", count, " numbers, not ", data.size()}));
-  if (dtype == DType::string) {
-    std::vector<std::string_view> texts;
-    for (const Value element : data.elements()) texts.push_back(element.string());
-    return Tensor::strings(shape, texts);
-  }
-  Tensor tensor = Tensor::zeros(dtype, shape);
-  auto* next = static_cast<char*>(tensor.mutable_data());
-  for (const Value element : data.elements()) {
-    const Number number = read_number(element);
-    at(element, [&] { store(number, dtype, next); });
-    next += size_of(dtype);
-  }
-  return tensor;
+  return read_elements(elements, dtype, shape);
 }
 
 void add_weights(Value written, const WeightsLoader& loader, std::vector<Constant>& constants) {
@@ -426,21 +365,6 @@ Program read_program(const std::string& path) {
   const Tensor file = map_file(path);
   return parse_program({static_cast<const char*>(file.data()), file.bytes()}, path,
                        [&](const std::string& name) { return map_file(path_beside(path, name)); });
-}
-
-Literal parse_literal(std::string_view text) {
-  if (const std::optional<double> real = named_number(text)) return {{}, {{Number::Kind::real, 0, *real}}};
-  return read_literal(json::Document(text, {}, ErrorCode::invalid_input).root());
-}
-
-std::vector<std::pair<std::string, Literal>> parse_literals(std::string_view text, std::string_view source) {
-  const json::Document document(text, source, ErrorCode::invalid_input);
-  if (document.root().kind() != Kind::object) return {{"", read_literal(document.root())}};
-  std::vector<std::pair<std::string, Literal>> literals;
-  for (const Value member : document.root().members()) {
-    if (!is_comment(member)) literals.emplace_back(member.key(), read_literal(member));
-  }
-  return literals;
 }
 
 Instruction parse_instruction(std::string_view text) {

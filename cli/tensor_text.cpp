@@ -9,7 +9,9 @@
 
 #include "core/bytes.hpp"
 #include "core/half.hpp"
+#include "core/json.hpp"
 #include "core/text.hpp"
+#include "core/tiny.hpp"
 
 namespace shapevm::cli {
 namespace {
@@ -22,7 +24,7 @@ constexpr std::size_t line_width = 100;
 
 class Elements {
  public:
-  explicit Elements(const Tensor& tensor) : dtype_(tensor.dtype()), data_(tensor.data()) {}
+  explicit Elements(const Tensor& tensor) : tensor_(tensor), dtype_(tensor.dtype()), data_(tensor.data()) {}
 
   double number(std::int64_t index) const {
     switch (dtype_) {
@@ -52,23 +54,28 @@ class Elements {
         return load_at<float>(data_, index);
       case DType::float64:
         return load_at<double>(data_, index);
+      case DType::string:
+        return 0;
+      default:
+        return from_tiny(dtype_, load_at<std::uint8_t>(data_, index));
     }
-    return 0;
   }
 
   /// Enough digits to tell the element from its neighbours in its dtype.
   std::string text(std::int64_t index) const {
+    if (dtype_ == DType::string) return printable(json::quoted(tensor_.string_at(index)));
     if (dtype_ == DType::int64) return std::to_string(load_at<std::int64_t>(data_, index));
     if (dtype_ == DType::uint64) return std::to_string(load_at<std::uint64_t>(data_, index));
     const double value = number(index);
     if (dtype_ == DType::boolean) return value != 0 ? "true" : "false";
     if (std::isnan(value)) return "nan";
-    if (dtype_ == DType::float32) return fmt::format("{}", static_cast<float>(value));
+    if (dtype_ == DType::float32 || is_tiny_float(dtype_)) return fmt::format("{}", static_cast<float>(value));
     if (dtype_ == DType::float16 || dtype_ == DType::bfloat16) return fmt::format("{:.5g}", value);
     return fmt::format("{}", value);
   }
 
  private:
+  const Tensor& tensor_;
   DType dtype_;
   const void* data_;
 };
@@ -83,7 +90,11 @@ std::string position_text(Tensor::Shape shape, std::int64_t index) {
 class Grid {
  public:
   Grid(const Tensor& tensor, bool one_line)
-      : elements_(tensor), shape_(tensor.shape()), size_(tensor.size()), one_line_(one_line) {
+      : elements_(tensor),
+        shape_(tensor.shape()),
+        size_(tensor.size()),
+        one_line_(one_line),
+        is_text_(tensor.dtype() == DType::string) {
     for (std::int64_t size : shape_) shown_.push_back(size);
     if (size_ > most_printed_in_full) choose_corners();
   }
@@ -128,9 +139,9 @@ class Grid {
       const std::size_t whole = std::min(element.find('.'), element.size());
       whole_width_ = std::max(whole_width_, whole);
       fraction_width_ = std::max(fraction_width_, element.size() - whole);
-      if (!one_line_) out_.append(whole_width_ - whole, ' ');
+      if (!one_line_ && !is_text_) out_.append(whole_width_ - whole, ' ');
       out_ += element;
-      if (!one_line_) out_.append(fraction_width_ - (element.size() - whole), ' ');
+      if (!one_line_ && !is_text_) out_.append(fraction_width_ - (element.size() - whole), ' ');
       return;
     }
     const std::int64_t size = shape_[axis];
@@ -152,6 +163,7 @@ class Grid {
   Tensor::Shape shape_;
   std::int64_t size_;
   bool one_line_;
+  bool is_text_;
   std::vector<std::int64_t> shown_;  ///< Per axis, how many indices are printed.
   std::string out_;
   /// Elements line up at their decimal points.
@@ -179,14 +191,30 @@ std::string summary_text(const Tensor& tensor) {
   if (nans == size) return fmt::format("all {} are NaN", size);
   std::string text = fmt::format("min {}, max {}, mean {:.6g}", elements.text(least), elements.text(greatest),
                                  static_cast<double>(sum / (size - nans)));
-  if (is_float(tensor.dtype())) text += fmt::format(", {} NaN", nans);
+  if (is_float(tensor.dtype()) || is_tiny_float(tensor.dtype())) text += fmt::format(", {} NaN", nans);
   if (nans > 0) text += ", the first at " + position_text(tensor.shape(), first_nan);
   return text;
+}
+
+/// A line for each map, such as {"ham": 0.12, "spam": 0.88}.
+std::string maps_text(const Tensor& keys, const Tensor& values) {
+  const std::int64_t rows = values.shape().size() == 1 ? 1 : values.shape()[0];
+  const std::int64_t columns = std::min(keys.size(), most_without_summary);
+  std::string text;
+  for (std::int64_t row = 0; row < std::min(rows, most_without_summary); ++row) {
+    std::vector<std::string> entries;
+    for (std::int64_t i = 0; i < columns; ++i)
+      entries.push_back(cat({Elements(keys).text(i), ": ", Elements(values).text(row * keys.size() + i)}));
+    text += cat({"\n{", join(entries), columns < keys.size() ? ", ...}" : "}"});
+  }
+  return rows > most_without_summary ? cat({text, "\n... and ", rows - most_without_summary, " more"}) : text;
 }
 
 }  // namespace
 
 std::string type_text(const Tensor& tensor) {
+  if (tensor.is_none()) return "none";
+  if (key_dtype(tensor.kind())) return cat({type_prefix(tensor.kind()), tensor.dtype()});
   if (tensor.is_sequence()) return fmt::format("sequence of {} {}", tensor.items().size(), name_of(tensor.dtype()));
   return cat({tensor.dtype(), tensor.shape()});
 }
@@ -197,6 +225,7 @@ std::string brief_text(const Tensor& tensor) {
 }
 
 std::string tensor_text(const Tensor& tensor) {
+  if (key_dtype(tensor.kind())) return type_text(tensor) + maps_text(tensor.items()[0], tensor.items()[1]);
   if (tensor.is_sequence()) {
     std::string text = type_text(tensor);
     std::size_t index = 0;
@@ -207,7 +236,7 @@ std::string tensor_text(const Tensor& tensor) {
     return brief_text(tensor);
   }
   std::string text = type_text(tensor) + "\n" + Grid(tensor, false).text();
-  if (tensor.size() > most_without_summary) text += "\n" + summary_text(tensor);
+  if (tensor.size() > most_without_summary && tensor.dtype() != DType::string) text += "\n" + summary_text(tensor);
   return text;
 }
 
@@ -220,7 +249,7 @@ std::string bytes_text(std::uint64_t bytes) {
 }
 
 std::optional<std::string> find_special(const Tensor& tensor, Special special) {
-  if (!is_float(tensor.dtype())) return std::nullopt;
+  if (!is_float(tensor.dtype()) && !is_tiny_float(tensor.dtype())) return std::nullopt;
   if (tensor.is_sequence()) {
     for (std::size_t i = 0; i < tensor.items().size(); ++i) {
       if (auto found = find_special(tensor.items()[i], special)) return fmt::format("[{}]{}", i, *found);

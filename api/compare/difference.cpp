@@ -69,7 +69,9 @@ RegisterComparison difference(const Tensor& actual, const Tensor& expected, cons
     return result;
   }
   const bool is_text = own == DType::string;
-  if (result.size == 0 || (own == other && !is_text && std::memcmp(actual.data(), expected.data(), actual.bytes()) == 0)) return result;
+  if (result.size == 0 ||
+      (own == other && !is_text && std::memcmp(actual.data(), expected.data(), actual.bytes()) == 0))
+    return result;
 
   const bool is_exact = !is_float(own) && !is_float(other);
   const double relative = options.relative.value_or(std::max(usual_tolerance(own), usual_tolerance(other)));
@@ -79,9 +81,12 @@ RegisterComparison difference(const Tensor& actual, const Tensor& expected, cons
   for (std::int64_t i = 0; i < result.size; ++i) {
     const double a = number_at(actual, own, i);
     const double b = number_at(expected, other, i);
-    double error = a == b || (std::isnan(a) && std::isnan(b)) ? 0 : std::isfinite(a) && std::isfinite(b) ? std::abs(a - b) : infinity;
+    double error = a == b || (std::isnan(a) && std::isnan(b)) ? 0
+                   : std::isfinite(a) && std::isfinite(b)     ? std::abs(a - b)
+                                                              : infinity;
     // A double cannot tell all integers apart.
-    if (is_integer(own) && is_integer(other) && integer_at(actual, i) != integer_at(expected, i)) error = std::max(error, 1.0);
+    if (is_integer(own) && is_integer(other) && integer_at(actual, i) != integer_at(expected, i))
+      error = std::max(error, 1.0);
     if (is_text && actual.string_at(i) != expected.string_at(i)) error = infinity;
     if (error == 0) continue;
     const double scale = std::isfinite(b) ? std::abs(b) + typical : 1;
@@ -94,6 +99,7 @@ RegisterComparison difference(const Tensor& actual, const Tensor& expected, cons
     worst_share = share;
     worst = i;
   }
+  const std::int64_t place = worst;
   result.actual = number_at(actual, own, worst);
   result.expected = number_at(expected, other, worst);
   result.worst.assign(actual.shape().begin(), actual.shape().end());
@@ -101,6 +107,10 @@ RegisterComparison difference(const Tensor& actual, const Tensor& expected, cons
     const std::int64_t count = *size;
     *size = worst % count;
     worst /= count;
+  }
+  if (is_text && result.differing > 0) {
+    result.mismatch = cat(
+        {"at ", result.worst, " it is ", quote(actual.string_at(place)), ", not ", quote(expected.string_at(place))});
   }
   return result;
 }

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstring>
 #include <functional>
 
 #include "core/text.hpp"
+#include "core/tiny.hpp"
 
 namespace shapevm::api {
 namespace {
@@ -71,13 +73,19 @@ bool holds_special(const Tensor& value, bool for_nan) {
     case DType::float64:
       return scan<std::uint64_t>(value, 0x7ff0000000000000, for_nan);
     default:
-      return false;
+      break;
   }
+  if (!is_tiny_float(value.dtype())) return false;
+  return std::ranges::any_of(value.values<std::uint8_t>(), [&](std::uint8_t element) {
+    const float number = from_tiny(value.dtype(), element);
+    return for_nan ? std::isnan(number) : std::isinf(number);
+  });
 }
 
 }  // namespace
 
-std::vector<Place> find_places(const bytecode::Program& program, const bytecode::ShortNames& names, std::uint32_t current, std::string_view where) {
+std::vector<Place> find_places(const bytecode::Program& program, const bytecode::ShortNames& names,
+                               std::uint32_t current, std::string_view where) {
   std::vector<Place> places = at_position(program, current, where);
   if (!places.empty()) return places;
   for (std::uint32_t function = 0; function < program.functions.size(); ++function) {
@@ -98,15 +106,20 @@ std::vector<Place> find_places(const bytecode::Program& program, const bytecode:
   const auto is_phase = [](const Instruction& at) { return at.op == "shape_func" || at.op == "kernel"; };
   const std::string pattern(where);
   const bool is_glob = pattern.find_first_of("*?[") != std::string::npos;
-  const auto matches = [&](const std::string& text) { return !text.empty() && fnmatch(pattern.c_str(), text.c_str(), 0) == 0; };
-  const auto matches_either = [&](const std::string& name) { return matches(name) || matches(std::string(names.shortened(name))); };
+  const auto matches = [&](const std::string& text) {
+    return !text.empty() && fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
+  };
+  const auto matches_either = [&](const std::string& name) {
+    return matches(name) || matches(std::string(names.shortened(name)));
+  };
   const std::function<bool(const Instruction&)> tests[] = {
       [&](const Instruction& at) { return at.op.empty() && at.target == where; },
       [&](const Instruction& at) { return at.op == where || (is_phase(at) && at.target == where); },
       [&](const Instruction& at) { return at.name == where; },
       [&](const Instruction& at) { return std::ranges::count(at.outs, names.expanded(where)) > 0; },
       [&](const Instruction& at) {
-        return is_glob && (matches(at.op.empty() ? at.target : at.op) || matches(at.name) || std::ranges::any_of(at.outs, matches_either));
+        return is_glob && (matches(at.op.empty() ? at.target : at.op) || matches(at.name) ||
+                           std::ranges::any_of(at.outs, matches_either));
       },
   };
   for (const auto& test : tests) {
@@ -145,8 +158,12 @@ bool are_identical(const Tensor& a, const Tensor& b) {
   if (!a || !b) return !a && !b;
   if (a.dtype() != b.dtype() || a.is_sequence() != b.is_sequence()) return false;
   if (a.is_sequence()) return std::ranges::equal(a.items(), b.items(), are_identical);
-  return std::ranges::equal(a.shape(), b.shape()) &&
-         (a.bytes() == 0 || std::memcmp(a.data(), b.data(), a.bytes()) == 0);
+  if (!std::ranges::equal(a.shape(), b.shape())) return false;
+  if (a.dtype() != DType::string) return a.bytes() == 0 || std::memcmp(a.data(), b.data(), a.bytes()) == 0;
+  for (std::int64_t i = 0; i < a.size(); ++i) {
+    if (a.string_at(i) != b.string_at(i)) return false;
+  }
+  return true;
 }
 
 }  // namespace shapevm::api

@@ -13,7 +13,9 @@ using ops::OperandSpec;
 
 bool has(const OperandSpec& spec, OperandSpec::Flags flag) { return (spec.flags & flag) != 0; }
 bool allows(const OperandSpec& spec, DType dtype) { return (spec.dtypes & ops::only(dtype)) != 0; }
-bool is_variadic(const ops::Operator& op) { return !op.operands.empty() && has(op.operands.back(), OperandSpec::variadic); }
+bool is_variadic(const ops::Operator& op) {
+  return !op.operands.empty() && has(op.operands.back(), OperandSpec::variadic);
+}
 
 const OperandSpec& spec_at(const ops::Operator& op, std::size_t position) {
   return op.operands[std::min(position, op.operands.size() - 1)];
@@ -22,7 +24,8 @@ const OperandSpec& spec_at(const ops::Operator& op, std::size_t position) {
 /// `concat([a, b], 1)` is `concat(a, b, axis=1)`. A list of numbers, such as a shape, is one operand.
 void spread(const ops::Operator& op, Arguments& arguments) {
   Values& given = arguments.positional;
-  if (op.name == "einsum" && !given.empty() && !given[0].tensor && given[0].word) {
+  if (op.name == "einsum" && !given.empty() && given[0].word &&
+      (!given[0].tensor || given[0].tensor.dtype() == DType::string)) {
     arguments.keywords.emplace_back("equation", given[0]);
     given.erase(given.begin());
   }
@@ -45,7 +48,8 @@ DType accepted(const OperandSpec& spec, DType dtype) {
 std::size_t result_count(const ops::Operator& op, const Values& operands, std::size_t wanted) {
   if (op.output_count == ops::Operator::one_per_operand) return operands.size();
   if (op.output_count >= 0) return static_cast<std::size_t>(op.output_count);
-  const bool has_sizes = op.name == "split" && operands.size() > 1 && operands[1].tensor && !operands[1].tensor.is_sequence();
+  const bool has_sizes =
+      op.name == "split" && operands.size() > 1 && operands[1].tensor && !operands[1].tensor.is_sequence();
   return has_sizes ? static_cast<std::size_t>(operands[1].tensor.size()) : wanted;
 }
 
@@ -94,7 +98,8 @@ Value Evaluator::call(const Node& node, std::size_t results) {
   std::vector<std::string> known = runner_.callable_names();
   for (const ops::Operator& each : ops::builtin_operators()) known.push_back(each.name);
   for (std::string& each : numpy_function_names()) known.push_back(std::move(each));
-  throw Error(ErrorCode::invalid_program, cat({"unknown ", is_call ? "function " : "operator ", quote(name), compiler::operator_suggestion(name, known)}));
+  throw Error(ErrorCode::invalid_program, cat({"unknown ", is_call ? "function " : "operator ", quote(name),
+                                               compiler::operator_suggestion(name, known)}));
 }
 
 Value Evaluator::fill(const Node& kernel, const Values& outs) {
@@ -115,7 +120,8 @@ Value Evaluator::call_function(const bytecode::Function& function, Arguments arg
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (operands[i].is_none()) continue;
     operands[i] = as_tensor(operands[i]);
-    if (operands[i].is_literal && i < function.inputs.size()) operands[i] = converted(operands[i], function.inputs[i].dtype);
+    if (operands[i].is_literal && i < function.inputs.size())
+      operands[i] = converted(operands[i], function.inputs[i].dtype);
   }
   return run({.op = "call", .target = function.name}, operands, function.outputs.size());
 }
@@ -144,9 +150,11 @@ Value Evaluator::call_operator(const ops::Operator& op, Arguments arguments, byt
     const std::string other = is_own ? "" : compiler::own_name_for(op, written);
     const std::string& name = other.empty() ? written : other;
     const auto spec = std::ranges::find(op.attributes, name, &ops::AttributeSpec::name);
-    const auto position = static_cast<std::size_t>(std::ranges::find(op.operands, name, &OperandSpec::name) - op.operands.begin());
+    const auto position =
+        static_cast<std::size_t>(std::ranges::find(op.operands, name, &OperandSpec::name) - op.operands.begin());
     const bool is_operand = spec == op.attributes.end() && position < op.operands.size();
-    if (is_operand ? position < operands.size() : form.attrs[name].present()) refuse(cat({quote(name), " is given twice"}));
+    if (is_operand ? position < operands.size() : form.attrs[name].present())
+      refuse(cat({quote(name), " is given twice"}));
     if (is_operand) continue;
     // The verifier refuses a name that the operator does not have, and suggests one.
     form.attrs.entries.emplace_back(name, spec == op.attributes.end() ? Attribute(0) : attribute_of(*spec, value));
@@ -155,7 +163,8 @@ Value Evaluator::call_operator(const ops::Operator& op, Arguments arguments, byt
   for (auto& [written, value] : arguments.keywords) {
     if (written.empty()) continue;
     auto spec = std::ranges::find(op.operands, written, &OperandSpec::name);
-    if (spec == op.operands.end()) spec = std::ranges::find(op.operands, compiler::own_name_for(op, written), &OperandSpec::name);
+    if (spec == op.operands.end())
+      spec = std::ranges::find(op.operands, compiler::own_name_for(op, written), &OperandSpec::name);
     operands.resize(std::max<std::size_t>(operands.size(), spec - op.operands.begin() + 1));
     operands[spec - op.operands.begin()] = std::move(value);
   }
@@ -180,7 +189,8 @@ Attribute Evaluator::attribute_of(const ops::AttributeSpec& spec, const Value& g
   if (given.is_none()) return {};
   if (spec.kind == Kind::text && given.word) return *given.word;
   const Value value = as_tensor(given);
-  if (value.tensor.is_sequence() || value.rank() > 1) refuse(cat({"attribute ", quote(spec.name), " cannot be ", quote(value.label)}));
+  if (value.tensor.is_sequence() || value.rank() > 1)
+    refuse(cat({"attribute ", quote(spec.name), " cannot be ", quote(value.label)}));
   const DType dtype = value.tensor.dtype();
   const bool is_list = value.rank() == 1 || spec.kind == Kind::integers || spec.kind == Kind::reals;
   const Tensor wide = stored_as(value.tensor, is_float(dtype) ? DType::float64 : DType::int64);
@@ -192,7 +202,9 @@ Attribute Evaluator::attribute_of(const ops::AttributeSpec& spec, const Value& g
     reals.push_back(number.real);
   }
   if (is_list) return is_float(dtype) ? Attribute(std::move(reals)) : Attribute(std::move(whole));
-  return is_float(dtype) ? Attribute(reals[0]) : dtype == DType::boolean ? Attribute(whole[0] != 0) : Attribute(whole[0]);
+  return is_float(dtype)           ? Attribute(reals[0])
+         : dtype == DType::boolean ? Attribute(whole[0] != 0)
+                                   : Attribute(whole[0]);
 }
 
 /// Literals keep their full precision if the result `stays_literal`.
@@ -208,7 +220,8 @@ void Evaluator::match_dtypes(const ops::Operator& op, Values& operands, bool sta
   const bool are_literals = std::ranges::all_of(shared, &Value::is_literal);
   DType common = common_dtype(shared);
   if (shared_spec != nullptr) common = accepted(*shared_spec, common);
-  if (are_literals && is_float(common)) common = stays_literal && allows(*shared_spec, DType::float64) ? DType::float64 : DType::float32;
+  if (are_literals && is_float(common))
+    common = stays_literal && allows(*shared_spec, DType::float64) ? DType::float64 : DType::float32;
 
   std::vector<std::optional<ops::RegisterType>> types(operands.size());
   for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -227,7 +240,8 @@ void Evaluator::match_dtypes(const ops::Operator& op, Values& operands, bool sta
   }
 }
 
-Value Evaluator::run(bytecode::Instruction instruction, const Values& operands, std::size_t results, const Values& outs) {
+Value Evaluator::run(bytecode::Instruction instruction, const Values& operands, std::size_t results,
+                     const Values& outs) {
   // Operands are named as they were written, which is how an error shows them.
   std::vector<NamedTensor> inputs;
   const auto add_input = [&](const Value& value) {
@@ -236,7 +250,8 @@ Value Evaluator::run(bytecode::Instruction instruction, const Values& operands, 
     return inputs.emplace_back(NamedTensor{std::move(name), value.tensor}).name;
   };
   for (const Value& operand : operands) {
-    instruction.args.push_back(operand.tensor ? bytecode::Operand{bytecode::Operand::Kind::name, add_input(operand)} : bytecode::Operand());
+    instruction.args.push_back(operand.tensor ? bytecode::Operand{bytecode::Operand::Kind::name, add_input(operand)}
+                                              : bytecode::Operand());
   }
   for (const Value& out : outs) instruction.outs.push_back(add_input(out));
   while (instruction.outs.size() < results) instruction.outs.push_back(cat({"(result ", instruction.outs.size(), ")"}));

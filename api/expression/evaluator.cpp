@@ -38,6 +38,10 @@ Value Evaluator::evaluate_unlabelled(const Node& node, std::size_t results) {
       if (value.tensor) value.word = value.word.value_or(node.word);
       return value;
     }
+    case Kind::text: {
+      const std::string_view text = node.word;
+      return {.tensor = Tensor::strings(Tensor::Shape(), {&text, 1}), .word = node.word};
+    }
     case Kind::none:
       return {};
     case Kind::list:
@@ -57,7 +61,8 @@ Value Evaluator::evaluate_unlabelled(const Node& node, std::size_t results) {
       return unary(node.word, evaluate(node.children[0]));
     case Kind::binary: {
       Value left = evaluate(node.children[0]);
-      if (node.word != "and" && node.word != "or") return binary(node.word, std::move(left), evaluate(node.children[1]));
+      if (node.word != "and" && node.word != "or")
+        return binary(node.word, std::move(left), evaluate(node.children[1]));
       const bool is_decided = is_true(left) == (node.word == "or");
       return truth(is_decided ? node.word == "or" : is_true(evaluate(node.children[1])));
     }
@@ -73,7 +78,8 @@ Value Evaluator::as_tensor(Value value) {
   if (value.word) scope_.refuse_missing(*value.word);
   if (!value.items) refuse("None has no value here");
   if (value.holds_results) {
-    refuse(cat({quote(value.label), " has ", value.items->size(), " results: choose one with a subscript such as [0]"}));
+    refuse(
+        cat({quote(value.label), " has ", value.items->size(), " results: choose one with a subscript such as [0]"}));
   }
   Value whole = stacked(*value.items);
   whole.label = std::move(value.label);
@@ -110,7 +116,8 @@ Value Evaluator::stacked(const Values& given) {
 bool Evaluator::is_true(const Value& given) {
   const Value value = as_tensor(given);
   if (value.tensor.is_sequence() || value.tensor.size() != 1) {
-    refuse(cat({quote(value.label), " is neither true nor false, since it is not one element: use any(...), all(...), & or |"}));
+    refuse(cat({quote(value.label),
+                " is neither true nor false, since it is not one element: use any(...), all(...), & or |"}));
   }
   const bytecode::Number number = bytecode::load(converted(value, DType::boolean).tensor, 0);
   return number.integer != 0;
@@ -134,7 +141,8 @@ Value Evaluator::member(const Node& node) {
   if (node.word == "size") return integer(x.tensor.size());
   if (node.word == "T") return apply("transpose", {x});
   if (node.word == "mT") return apply("move_axis", {x}, {{"source", integer(-1)}, {"destination", integer(-2)}});
-  refuse(cat({"a tensor has no ", quote(node.word), ": it has shape, ndim, size, dtype, T and mT, and methods such as sum()"}));
+  refuse(cat({"a tensor has no ", quote(node.word),
+              ": it has shape, ndim, size, dtype, T and mT, and methods such as sum()"}));
 }
 
 Value Evaluator::unary(std::string_view sign, const Value& operand) {
@@ -150,11 +158,13 @@ Value Evaluator::binary(std::string_view sign, Value a, Value b) {
   std::string_view op = std::ranges::find(signs, sign, &std::pair<std::string_view, std::string_view>::first)->second;
   DType dtype = common_dtype(operands);
   if (dtype == DType::boolean && !is_literal && (sign == "+" || sign == "*")) op = sign == "+" ? "or" : "and";
-  const bool is_inverse = sign == "**" && is_literal && operands[1].rank() == 0 && is_true(binary("<", operands[1], integer(0)));
+  const bool is_inverse =
+      sign == "**" && is_literal && operands[1].rank() == 0 && is_true(binary("<", operands[1], integer(0)));
   if ((sign == "/" || is_inverse) && !is_float(dtype)) dtype = DType::float64;
   // A Python integer can be compared with any other, though their dtype cannot hold it.
   const bool compares = op.starts_with("less") || op.starts_with("greater") || op.ends_with("equal");
-  if (compares && is_integer(dtype) && size_of(dtype) < 8 && operands[0].is_literal != operands[1].is_literal) dtype = DType::int64;
+  if (compares && is_integer(dtype) && size_of(dtype) < 8 && operands[0].is_literal != operands[1].is_literal)
+    dtype = DType::int64;
   for (Value& operand : operands) {
     operand = converted(std::move(operand), dtype);
     operand.is_literal = is_literal;

@@ -63,8 +63,10 @@ std::vector<Evaluator::Index> Evaluator::indices_for(const Value& x, std::span<c
   std::int64_t spanned = 0;
   for (const Node& part : parts) {
     Value& value = values.emplace_back();
-    if (part.kind != Kind::slice && part.kind != Kind::ellipsis && part.kind != Kind::none) value = as_tensor(evaluate(part));
-    if (value.tensor && (value.tensor.is_sequence() || is_float(value.tensor.dtype()) || (is_mask(value) && value.rank() == 0))) {
+    if (part.kind != Kind::slice && part.kind != Kind::ellipsis && part.kind != Kind::none)
+      value = as_tensor(evaluate(part));
+    if (value.tensor &&
+        (value.tensor.is_sequence() || (is_mask(value) ? value.rank() == 0 : !is_integer(value.tensor.dtype())))) {
       refuse(cat({quote(part.text), " is not an index"}));
     }
     spanned += is_mask(value) ? value.rank() : value.tensor || part.kind == Kind::slice ? 1 : 0;
@@ -95,7 +97,8 @@ std::vector<Evaluator::Index> Evaluator::indices_for(const Value& x, std::span<c
     } else if (is_mask(value)) {
       const Tensor::Shape covered = x.tensor.shape().subspan(axis, value.tensor.shape().size());
       if (!std::ranges::equal(covered, value.tensor.shape())) {
-        refuse(cat({"the mask ", quote(value.label), " has the shape ", value.tensor.shape(), ", where ", quote(x.label), " has ", covered}));
+        refuse(cat({"the mask ", quote(value.label), " has the shape ", value.tensor.shape(), ", where ",
+                    quote(x.label), " has ", covered}));
       }
       const Value found = apply("nonzero", {value});
       for (std::int64_t row = 0; row < value.rank(); ++row) add({false, apply("gather", {found, integer(row)})});
@@ -120,7 +123,8 @@ Value Evaluator::sliced(Value x, const std::vector<Index>& indices) {
     axes.push_back(i - std::ssize(added));
     steps.push_back(index.step);
   }
-  if (!axes.empty()) x = apply("strided_slice", {x, integers(starts), integers(stops), integers(axes), integers(steps)});
+  if (!axes.empty())
+    x = apply("strided_slice", {x, integers(starts), integers(stops), integers(axes), integers(steps)});
   return added.empty() ? x : apply("expand_dims", {x, integers(added)});
 }
 
@@ -140,7 +144,8 @@ Value Evaluator::gathered(Value x, const std::vector<Index>& indices) {
   const auto arrays = std::ranges::count_if(positions, [](const Value& value) { return value.rank() > 0; });
   if (arrays == 0 || (arrays == 1 && are_neighbours)) {
     const std::string label = x.label;
-    for (std::size_t i = taken.size(); i-- > 0; x.label = label) x = apply("gather", {x, positions[i]}, {{"axis", integer(taken[i])}});
+    for (std::size_t i = taken.size(); i-- > 0; x.label = label)
+      x = apply("gather", {x, positions[i]}, {{"axis", integer(taken[i])}});
     return x;
   }
 
@@ -185,14 +190,16 @@ Value Evaluator::with_part(const Node& subscript, Value value) {
   while (given.size() > place.size() && given[0] == 1) given = given.subspan(1);
   const auto fits = [](std::int64_t size, std::int64_t wanted) { return size == wanted || size == 1; };
   const bool loses_fraction = !value.is_literal && is_float(value.tensor.dtype()) && !is_float(dtype);
-  if (loses_fraction || given.size() > place.size() || !std::equal(given.rbegin(), given.rend(), place.rbegin(), fits)) {
+  if (loses_fraction || given.size() > place.size() ||
+      !std::equal(given.rbegin(), given.rend(), place.rbegin(), fits)) {
     refuse(cat({"cannot put ", natural_dtype(value), value.tensor.shape(), " in the place of ", dtype, place}));
   }
   const Value shape = integers(given);
   value = is_float(dtype) ? converted(value, dtype) : Value{stored_as(value.tensor, dtype)};
   value = apply("broadcast_to", {apply("reshape", {value, shape}), integers(place)});
   const auto flat = [&](const Value& x) { return apply("reshape", {x, integer(x.tensor.size())}); };
-  return apply("reshape", {apply("scatter_elements", {flat(whole), flat(positions), flat(value)}), integers(whole.tensor.shape())});
+  return apply("reshape", {apply("scatter_elements", {flat(whole), flat(positions), flat(value)}),
+                           integers(whole.tensor.shape())});
 }
 
 }  // namespace shapevm::expression

@@ -44,7 +44,9 @@ std::string_view trimmed(std::string_view text) {
   return first == npos ? "" : text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
 }
 
-Node name_node(std::string_view name) { return {.kind = Kind::name, .word = std::string(name), .text = std::string(name)}; }
+Node name_node(std::string_view name) {
+  return {.kind = Kind::name, .word = std::string(name), .text = std::string(name)};
+}
 
 /// The first character outside all brackets and quotes for which `is_wanted(position)` holds.
 template <typename Test>
@@ -118,7 +120,8 @@ class Parser {
     const auto found = std::ranges::find_if(infixes, [&](const Infix& infix) { return in_.sees(infix.sign); });
     if (found == std::end(infixes) || found->level < lowest) return nullptr;
     // In `print /a/x /a/y`, the second name is no quotient.
-    if (Scanner ahead = in_; found->sign == "/" && !in_.touches('/') && !ahead.known_name(known_).empty()) return nullptr;
+    if (Scanner ahead = in_; found->sign == "/" && !in_.touches('/') && !ahead.known_name(known_).empty())
+      return nullptr;
     in_.accept(found->sign);
     return found;
   }
@@ -229,10 +232,12 @@ class Parser {
   Node primary() {
     const std::size_t start = in_.position();
     if (const std::string_view name = in_.known_name(known_); !name.empty()) return name_or_call(name, start);
-    if (const std::optional<Number> number = in_.number()) return finished({.kind = Kind::number, .number = *number}, start);
+    if (const std::optional<Number> number = in_.number())
+      return finished({.kind = Kind::number, .number = *number}, start);
     if (const std::optional<std::string> text = in_.quoted()) {
-      const std::optional<Number> number = known_.contains(*text) ? std::nullopt : named_number(*text);
-      return number ? finished({.kind = Kind::number, .number = *number}, start) : name_node(*text);
+      if (known_.contains(*text)) return name_node(*text);
+      const std::optional<Number> number = named_number(*text);
+      return finished(number ? Node{.kind = Kind::number, .number = *number} : Node{Kind::text, *text}, start);
     }
     if (in_.accept("[")) {
       Node list{Kind::list};
@@ -292,6 +297,7 @@ Node parse_target(std::string_view text, const KnownNames& known) {
   // A new name may be any word, such as "a/b".
   if (text.find_first_of("\"'[( ") == npos) return name_node(text);
   std::vector<Node> nodes = parse(text, known);
+  if (nodes[0].kind == Kind::text) nodes[0] = name_node(std::string(nodes[0].word));
   const bool is_part = nodes[0].kind == Kind::subscript && nodes[0].children[0].kind == Kind::name;
   if (nodes.size() > 1 || (nodes[0].kind != Kind::name && !is_part)) {
     throw Error(ErrorCode::invalid_argument, cat({quote(text), " cannot be set: it is no name, or part of one"}));
@@ -319,7 +325,9 @@ Statement parse_statement(std::string_view text, const KnownNames& known) {
   const std::size_t sign = known.contains(trimmed(text)) ? npos : assignment_sign(text);
   if (sign == npos) return {{}, parse(text, known)};
   std::string_view left = text.substr(0, sign);
-  const auto is_applied = [&](const Infix& infix) { return infix.level > comparison_level && left.ends_with(infix.sign); };
+  const auto is_applied = [&](const Infix& infix) {
+    return infix.level > comparison_level && left.ends_with(infix.sign);
+  };
   const auto applied = std::ranges::find_if(infixes, is_applied);
   if (applied != std::end(infixes)) left.remove_suffix(applied->sign.size());
 

@@ -16,6 +16,7 @@ struct Node {
   enum class Kind : std::uint8_t {
     number,     // number
     name,       // word: a register, a constant, a dimension, a dtype or an attribute's text
+    text,       // word: in quotes, and no known name
     none,       // None, or a part of a slice that is left out
     ellipsis,   // ...
     list,       // [children]

@@ -29,7 +29,7 @@ Tensor filled(std::string_view kind, std::string_view name, DType dtype, Tensor:
   auto* next = static_cast<char*>(tensor.mutable_data());
   for (std::int64_t left = tensor.size(); left > 0; --left, next += size_of(dtype)) {
     Number number{Number::Kind::integer, kind == "ones" ? 1 : static_cast<std::int64_t>(bits() & 1)};
-    if (kind == "random" && is_float(dtype)) number = {Number::Kind::real, 0, normal(bits)};
+    if (kind == "random" && (is_float(dtype) || is_tiny_float(dtype))) number = {Number::Kind::real, 0, normal(bits)};
     bytecode::store(number, dtype, next);
   }
   return tensor;
@@ -67,7 +67,8 @@ std::optional<Tensor> generated(std::string_view text, std::string_view name, DT
   return filled(kind, name, dtype, *shape);
 }
 
-std::string generate_missing(const Program& program, std::vector<NamedTensor>& inputs, std::span<const std::string> sizes) {
+std::string generate_missing(const Program& program, std::vector<NamedTensor>& inputs,
+                             std::span<const std::string> sizes) {
   const std::vector<const ValueInfo*> missing = missing_inputs(program, inputs);
   if (missing.empty() && sizes.empty()) return {};
   const auto fixed = parse_sizes(sizes);
@@ -79,7 +80,9 @@ std::string generate_missing(const Program& program, std::vector<NamedTensor>& i
     const ValueInfo& input = state.inputs[i];
     const Tensor& value = given[i] ? given[i] : input.default_value;
     // A default gives way to a size that was asked for.
-    const auto is_sized = [&](const Dimension& axis) { return std::ranges::count(fixed, axis.symbol, &std::pair<std::string, std::int64_t>::first) > 0; };
+    const auto is_sized = [&](const Dimension& axis) {
+      return std::ranges::count(fixed, axis.symbol, &std::pair<std::string, std::int64_t>::first) > 0;
+    };
     const bool gives_way = !given[i] && input.shape && std::ranges::any_of(*input.shape, is_sized);
     if (gives_way || std::ranges::count(missing, &input) > 0) {
       wanted.push_back(&input);
@@ -87,7 +90,8 @@ std::string generate_missing(const Program& program, std::vector<NamedTensor>& i
       sketches[i] = {{value.shape().begin(), value.shape().end()}};
     }
   }
-  const compiler::ChosenShapes chosen = compiler::choose_shapes(state.module->executable(), state.function, sketches, fixed);
+  const compiler::ChosenShapes chosen =
+      compiler::choose_shapes(state.module->executable(), state.function, sketches, fixed);
 
   std::vector<std::string> choices;
   for (const auto& [name, size] : chosen.choices) choices.push_back(fmt::format("{} = {}", printable(name), size));
@@ -97,7 +101,9 @@ std::string generate_missing(const Program& program, std::vector<NamedTensor>& i
     const ValueInfo& input = *wanted[i];
     if (key_dtype(input.kind)) refuse("input {} is a map, which cannot be generated", quote(input.name));
     // Ones are a valid mask, index, count and divisor.
-    const std::string_view kind = is_float(input.dtype) ? "random" : input.dtype == DType::string ? "zeros" : "ones";
+    const std::string_view kind = is_float(input.dtype) || is_tiny_float(input.dtype) ? "random"
+                                  : input.dtype == DType::string                      ? "zeros"
+                                                                                      : "ones";
     Tensor value = filled(kind, input.name, input.dtype, chosen.shapes[program.input_index(input.name)]);
     if (i < most_listed) text += fmt::format("  {} = {} {}\n", printable(input.name), type_text(value), kind);
     inputs.push_back({input.name, input.is_sequence ? Tensor::sequence(input.dtype, {&value, 1}) : value});

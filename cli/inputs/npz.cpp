@@ -48,7 +48,9 @@ struct MemoryFile {
 
   static long seek(voidpf self, voidpf, ZPOS64_T offset, int origin) {
     MemoryFile& file = of(self);
-    const std::size_t base = origin == ZLIB_FILEFUNC_SEEK_SET ? 0 : origin == ZLIB_FILEFUNC_SEEK_CUR ? file.position : file.bytes.size();
+    const std::size_t base = origin == ZLIB_FILEFUNC_SEEK_SET   ? 0
+                             : origin == ZLIB_FILEFUNC_SEEK_CUR ? file.position
+                                                                : file.bytes.size();
     if (offset > file.bytes.size() - base) return -1;
     file.position = base + offset;
     return 0;
@@ -56,8 +58,14 @@ struct MemoryFile {
 
   zlib_filefunc64_def functions() {
     const auto succeed = [](voidpf, voidpf) { return 0; };
-    return {[](voidpf self, const void*, int) { return self; }, read, write,
-            [](voidpf self, voidpf) -> ZPOS64_T { return of(self).position; }, seek, succeed, succeed, this};
+    return {[](voidpf self, const void*, int) { return self; },
+            read,
+            write,
+            [](voidpf self, voidpf) -> ZPOS64_T { return of(self).position; },
+            seek,
+            succeed,
+            succeed,
+            this};
   }
 
   std::string_view bytes;
@@ -79,20 +87,25 @@ std::vector<Entry> list_arrays(unzFile archive, std::uint64_t archive_bytes, std
   std::string buffer(longest_name + 1, '\0');
   for (int status = unzGoToFirstFile(archive); status != UNZ_END_OF_LIST_OF_FILE; status = unzGoToNextFile(archive)) {
     unz_file_info64 info;
-    if (status != UNZ_OK || unzGetCurrentFileInfo64(archive, &info, buffer.data(), buffer.size(), nullptr, 0, nullptr, 0) != UNZ_OK) {
+    if (status != UNZ_OK ||
+        unzGetCurrentFileInfo64(archive, &info, buffer.data(), buffer.size(), nullptr, 0, nullptr, 0) != UNZ_OK) {
       fail(source, "the archive's directory is damaged");
     }
     Entry entry{buffer.substr(0, info.size_filename), info.uncompressed_size};
     // Folders, and what macOS adds to an archive.
     if (entry.name.ends_with('/') || entry.name.starts_with("__MACOSX/")) continue;
     if ((info.compression_method != 0 && info.compression_method != Z_DEFLATED) || (info.flag & 1) != 0) {
-      fail(source, cat({quote(entry.name), " is encrypted, or compressed with another method than NumPy's"}), ErrorCode::unsupported);
+      fail(source, cat({quote(entry.name), " is encrypted, or compressed with another method than NumPy's"}),
+           ErrorCode::unsupported);
     }
-    if (info.compressed_size > packed_left || entry.size / (info.compression_method == 0 ? 1 : best_ratio) > info.compressed_size) {
+    if (info.compressed_size > packed_left ||
+        entry.size / (info.compression_method == 0 ? 1 : best_ratio) > info.compressed_size) {
       fail(source, cat({"the file is too short for the stated size of ", quote(entry.name)}));
     }
     if (entry.size > room) {
-      fail(source, cat({"the arrays unpack to more than the limit of ", most_growth >> 30, " GiB above the file's size"}), ErrorCode::limit);
+      fail(source,
+           cat({"the arrays unpack to more than the limit of ", most_growth >> 30, " GiB above the file's size"}),
+           ErrorCode::limit);
     }
     packed_left -= info.compressed_size;
     room -= entry.size;
@@ -116,7 +129,7 @@ Tensor unpack(unzFile archive, const Entry& entry, const std::string& label) {
 
 }  // namespace
 
-std::vector<NamedTensor> parse(const Tensor& bytes, std::string_view source) {
+std::vector<NamedTensor> parse(const Tensor& bytes, std::string_view source, const DTypeOf& dtype_of) {
   MemoryFile file{{static_cast<const char*>(bytes.data()), bytes.bytes()}};
   // The library does not open an archive that has no member.
   if (file.bytes.starts_with("PK\5\6")) return {};
@@ -129,7 +142,7 @@ std::vector<NamedTensor> parse(const Tensor& bytes, std::string_view source) {
     const std::string label = cat({source, ", ", quote(entry.name)});
     std::string name = entry.name.substr(0, entry.name.size() - (entry.name.ends_with(".npy") ? 4 : 0));
     if (!seen.insert(name).second) fail(source, cat({"two arrays are named ", quote(name)}));
-    tensors.push_back({std::move(name), npy::parse(unpack(archive.get(), entry, label), label)});
+    tensors.push_back({name, npy::parse(unpack(archive.get(), entry, label), label, dtype_of(name))});
   }
   return tensors;
 }
@@ -146,14 +159,17 @@ void save(const std::string& path, std::span<const NamedTensor> tensors) {
   };
   for (const auto& [name, value] : tensors) {
     const std::string member = name + ".npy";
-    if (name.find('\0') != std::string::npos || member.size() > longest_name) refuse("a .npz file cannot hold the name {}", quote(name));
+    if (name.find('\0') != std::string::npos || member.size() > longest_name)
+      refuse("a .npz file cannot hold the name {}", quote(name));
     std::string array;
     npy::append(array, value);
     const zip_fileinfo dated{.tmz_date = {.tm_mday = 1, .tm_year = 1980}};
-    check(zipOpenNewFileInZip4_64(archive.get(), member.c_str(), &dated, nullptr, 0, nullptr, 0, nullptr, 0, 0, 0, 0, 0, 0, nullptr, 0, 0,
-                                  printable(name) == name ? utf8_name : 0, array.size() >= UINT32_MAX ? 1 : 0));
+    check(zipOpenNewFileInZip4_64(archive.get(), member.c_str(), &dated, nullptr, 0, nullptr, 0, nullptr, 0, 0, 0, 0, 0,
+                                  0, nullptr, 0, 0, printable(name) == name ? utf8_name : 0,
+                                  array.size() >= UINT32_MAX ? 1 : 0));
     for (std::size_t done = 0; done < array.size(); done += most_per_call) {
-      check(zipWriteInFileInZip(archive.get(), array.data() + done, static_cast<unsigned>(std::min(array.size() - done, most_per_call))));
+      check(zipWriteInFileInZip(archive.get(), array.data() + done,
+                                static_cast<unsigned>(std::min(array.size() - done, most_per_call))));
     }
     check(zipCloseFileInZip(archive.get()));
   }

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "shapevm/named_tensor.hpp"
+#include "cli/inputs/tensor_files.hpp"
 
 namespace shapevm::cli::npz {
 
@@ -15,7 +15,7 @@ namespace shapevm::cli::npz {
 inline constexpr std::uint64_t most_growth = std::uint64_t{4} << 30;
 
 /// `bytes` is a uint8 vector. `source` names the file in errors.
-std::vector<NamedTensor> parse(const Tensor& bytes, std::string_view source);
+std::vector<NamedTensor> parse(const Tensor& bytes, std::string_view source, const DTypeOf& dtype_of);
 
 /// Uncompressed, as `numpy.savez` writes it.
 void save(const std::string& path, std::span<const NamedTensor> tensors);

@@ -8,7 +8,7 @@
 #include <map>
 #include <set>
 
-#include "bytecode/json.hpp"
+#include "bytecode/json_literal.hpp"
 #include "cli/inputs/npz.hpp"
 #include "cli/words.hpp"
 #include "core/files/mapped_file.hpp"
@@ -23,14 +23,14 @@ namespace {
 namespace fs = std::filesystem;
 
 std::vector<NamedTensor> parse_json(std::string_view text, const std::string& path, const DTypeOf& dtype_of) {
+  const json::Document document(text, path, ErrorCode::invalid_input);
+  const json::Value root = document.root();
+  if (root.kind() != json::Kind::object) return {{{}, bytecode::read_tensor(root, dtype_of({}))}};
   std::vector<NamedTensor> tensors;
-  for (const auto& [name, literal] : bytecode::parse_literals(text, path)) {
-    try {
-      tensors.push_back({name, literal.to_tensor(dtype_of(name).value_or(literal.natural_dtype()))});
-    } catch (const Error& error) {
-      throw Error(ErrorCode::invalid_input,
-                  cat({printable(path), name.empty() ? "" : ", " + quote(name), ": ", error.summary()}));
-    }
+  for (const json::Value member : root.members()) {
+    const std::optional<DType> dtype = dtype_of(member.key());
+    const bool is_comment = member.key() == "comment" && member.kind() == json::Kind::string && !dtype;
+    if (!is_comment) tensors.push_back({std::string(member.key()), bytecode::read_tensor(member, dtype)});
   }
   return tensors;
 }
@@ -49,7 +49,7 @@ std::string name_in(const fs::path& file) {
   return name;
 }
 
-/// Files hold no sequences, and each name once.
+/// Files hold each name once, and no sequences. A map is the sequence of its keys and its values.
 std::vector<NamedTensor> flattened(std::span<const NamedTensor> tensors) {
   std::vector<NamedTensor> flat;
   std::map<std::string, std::string> owners;
@@ -81,8 +81,8 @@ std::vector<NamedTensor> parse_tensors(const Tensor& bytes, const std::string& p
   std::string_view format = tensor_extension(path);
   if (text.starts_with("\x93NUMPY")) format = ".npy";
   if (text.starts_with("PK\3\4")) format = ".npz";
-  if (format == ".npy") return {{{}, npy::parse(bytes, path)}};
-  if (format == ".npz") return npz::parse(bytes, path);
+  if (format == ".npy") return {{{}, npy::parse(bytes, path, dtype_of({}))}};
+  if (format == ".npz") return npz::parse(bytes, path, dtype_of);
   if (format == ".pb") return {onnx::parse_tensor_file(bytes, path)};
   if (format == ".json") return parse_json(text, path, dtype_of);
   if (format.empty() && text.find('{', 8) != 8) {

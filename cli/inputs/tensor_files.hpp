@@ -15,7 +15,7 @@ namespace shapevm::cli {
 /// In lower case and with its dot, if it is that of a tensor file. Otherwise empty.
 std::string_view tensor_extension(std::string_view path);
 
-/// The dtype that a JSON literal of this name should take, if any.
+/// The dtype that a tensor of this name should have, if any, for the formats that leave it open.
 using DTypeOf = std::function<std::optional<DType>(std::string_view name)>;
 
 /// `bytes` is a uint8 vector, whose start or else the extension of `path` tells the format. The one tensor of a .npy

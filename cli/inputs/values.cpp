@@ -5,21 +5,33 @@
 
 #include "api/expression/value.hpp"
 #include "api/program_state.hpp"
+#include "bytecode/json_literal.hpp"
 #include "cli/inputs/generated.hpp"
+#include "cli/inputs/maps.hpp"
 #include "cli/inputs/tensor_files.hpp"
 #include "cli/words.hpp"
+#include "core/files/mapped_file.hpp"
 #include "shapevm/compare.hpp"
 #include "shapevm/files.hpp"
 
 namespace shapevm::cli {
 namespace {
 
+bool is_list(const ValueInfo& input) { return input.is_sequence || input.kind == ValueKind::optional_sequence; }
+/// Those of a map are its keys and its values.
+bool has_items(const ValueInfo& input) { return is_list(input) || key_dtype(input.kind); }
+
+/// Of the input, or of the item of it that `name` is.
+DType dtype_for(const ValueInfo& input, std::string_view name) {
+  return name == item_name(input.name, 0) ? key_dtype(input.kind).value_or(input.dtype) : input.dtype;
+}
+
 /// The input that `name` is, or is an item of.
 const ValueInfo* input_for(const Program& program, std::string_view name) {
   const ValueInfo* sequence = nullptr;
   for (const ValueInfo& input : program.inputs()) {
     if (input.name == name) return &input;
-    if (input.is_sequence && name.ends_with(']') && name.substr(0, name.rfind('[')) == input.name) sequence = &input;
+    if (has_items(input) && name.ends_with(']') && name.substr(0, name.rfind('[')) == input.name) sequence = &input;
   }
   return sequence;
 }
@@ -27,7 +39,7 @@ const ValueInfo* input_for(const Program& program, std::string_view name) {
 DTypeOf declared_dtypes(const Program& program) {
   return [&program](std::string_view name) {
     const ValueInfo* input = input_for(program, name);
-    return input != nullptr ? std::optional(input->dtype) : std::nullopt;
+    return input != nullptr ? std::optional(dtype_for(*input, name)) : std::nullopt;
   };
 }
 
@@ -52,10 +64,19 @@ std::vector<Assignment> parse_assignments(const Program& program, std::span<cons
   return assignments;
 }
 
+Tensor read_map(const std::string& value, const ValueInfo& input) {
+  if (!names_file(value)) return parse_map(value, {}, input);
+  const Tensor file = map_file(value);
+  return parse_map({static_cast<const char*>(file.data()), file.bytes()}, value, input);
+}
+
 Tensor read_input(const Assignment& assignment) {
   const ValueInfo& input = *assignment.input;
   try {
-    if (!input.is_sequence || assignment.name != input.name) return read_value(assignment.value, assignment.name, input.dtype);
+    if (is_optional(input.kind) && trim(assignment.value) == "null") return Tensor::none(input.dtype);
+    if (!has_items(input) || assignment.name != input.name)
+      return read_value(assignment.value, assignment.name, dtype_for(input, assignment.name));
+    if (!is_list(input)) return read_map(assignment.value, input);
     if (trim(assignment.value) == "[]") return Tensor::sequence(input.dtype, {});
     refuse("a sequence is given as {0}[0]=VALUE {0}[1]=VALUE, or as {0}=[] if it is empty", printable(input.name));
   } catch (const Error& error) {
@@ -66,11 +87,13 @@ Tensor read_input(const Assignment& assignment) {
 /// An integer of another width is converted if every value fits. Any other dtype is left for the run to refuse.
 Tensor in_declared_width(const Program& program, const std::string& name, const Tensor& value) {
   const ValueInfo* input = input_for(program, name);
-  if (input == nullptr || value.is_sequence() || !is_integer(value.dtype()) || !is_integer(input->dtype)) return value;
+  if (input == nullptr || value.is_sequence() || !is_integer(value.dtype())) return value;
+  const DType declared = dtype_for(*input, name);
   try {
-    return expression::stored_as(value, input->dtype);
+    return is_integer(declared) || is_tiny_integer(declared) ? expression::stored_as(value, declared) : value;
   } catch (const Error& error) {
-    throw Error(ErrorCode::invalid_input, fmt::format("input {} is {}, and {}", quote(name), name_of(value.dtype()), error.summary()));
+    throw Error(ErrorCode::invalid_input,
+                fmt::format("input {} is {}, and {}", quote(name), name_of(value.dtype()), error.summary()));
   }
 }
 
@@ -86,15 +109,18 @@ std::vector<NamedTensor> gathered(const Program& program, std::map<std::string, 
   std::vector<NamedTensor> inputs;
   for (const ValueInfo& input : program.inputs()) {
     std::vector<Tensor> items;
-    while (input.is_sequence) {
+    while (has_items(input)) {
       auto item = given.extract(item_name(input.name, items.size()));
       if (!item) break;
-      if (item.mapped().dtype() != input.dtype) {
-        refuse("input {} is {}, not {}", quote(item.key()), name_of(item.mapped().dtype()), name_of(input.dtype));
+      if (const DType declared = dtype_for(input, item.key()); item.mapped().dtype() != declared) {
+        refuse("input {} is {}, not {}", quote(item.key()), name_of(item.mapped().dtype()), name_of(declared));
       }
       items.push_back(item.mapped());
     }
-    if (!items.empty()) given[input.name] = Tensor::sequence(input.dtype, std::move(items));
+    if (items.empty()) continue;
+    if (!is_list(input) && items.size() != 2)
+      refuse("the map {0} takes its keys as {0}[0] and its values as {0}[1]", printable(input.name));
+    given[input.name] = is_list(input) ? Tensor::sequence(input.dtype, items) : Tensor::map(items[0], items[1]);
   }
   for (const auto& [name, value] : given) inputs.push_back({name, value});
   return inputs;
@@ -102,19 +128,25 @@ std::vector<NamedTensor> gathered(const Program& program, std::map<std::string, 
 
 }  // namespace
 
-bool names_file(std::string_view value) { 
-  const bool is_literal = value.starts_with('[') || value.starts_with('"');
-  return !tensor_extension(value).empty() || (!is_literal && value.find('/') != std::string_view::npos); }
+bool names_file(std::string_view value) {
+  const bool is_literal = value.find_first_of("[{\"") == 0;
+  return !tensor_extension(value).empty() || (!is_literal && value.find('/') != std::string_view::npos);
+}
 
 Tensor read_value(const std::string& value, std::string_view name, DType dtype) {
   if (names_file(value)) return read_tensor(value, name, dtype);
   if (std::optional<Tensor> made = generated(value, name, dtype)) return *made;
+  if (dtype == DType::string && value.find_first_of("[\"") != 0)
+    refuse(R"(text is written as JSON, such as '["two", "words"]', not as {})", quote(value));
   if (value == "nan" || value == "inf" || value == "-inf") return parse_tensor('"' + value + '"', dtype);
   const std::string_view text = trim(value);
   if (text != "true" && text != "false" && text.find_first_of("[\"-0123456789") != 0) {
-    refuse("{} is neither a .npy file nor a JSON literal, nor another of: .npz, .safetensors, .pb, .json, zeros:2x3, ones:2x3, random:2x3", quote(value));
+    refuse(
+        "{} is neither a .npy file nor a JSON literal, nor another of: .npz, .safetensors, .pb, .json, zeros:2x3, "
+        "ones:2x3, random:2x3",
+        quote(value));
   }
-  return parse_tensor(text, dtype);
+  return bytecode::read_tensor(json::Document(text, {}, ErrorCode::invalid_input).root(), dtype);
 }
 
 std::vector<NamedTensor> read_inputs(const Program& program, const std::string& file,
@@ -153,8 +185,21 @@ std::vector<InputShape> read_shapes(const Program& program, std::span<const std:
 
 std::vector<NamedTensor> read_expected(const Program& program, const std::string& path) {
   const std::vector<std::string> registers = register_names(program);
-  return read_tensors(path, declared_dtypes(program), [&](const std::string& stem, const std::string& inside) {
-    for (const std::string& name : {inside, stem, numbered(stem, "input_", program.inputs()), numbered(stem, "output_", program.outputs())}) {
+  // A .npy file does not say which tiny dtype it holds.
+  const vm::Function& function = program.state().module->executable().functions[program.state().function];
+  std::map<std::string_view, DType> tiny;
+  for (const vm::Instruction& instruction : function.code) {
+    for (std::size_t i = 0; i < instruction.out_types.size(); ++i) {
+      if (is_tiny(instruction.out_types[i].dtype))
+        tiny[function.register_names[instruction.outs[i]]] = instruction.out_types[i].dtype;
+    }
+  }
+  const auto dtype_of = [&](std::string_view name) {
+    return tiny.contains(name) ? tiny[name] : declared_dtypes(program)(name);
+  };
+  return read_tensors(path, dtype_of, [&](const std::string& stem, const std::string& inside) {
+    for (const std::string& name :
+         {inside, stem, numbered(stem, "input_", program.inputs()), numbered(stem, "output_", program.outputs())}) {
       if (std::ranges::count(registers, name) > 0) return name;
     }
     return program.outputs().size() == 1 && !tensor_extension(path).empty() ? program.outputs()[0].name : stem;
@@ -168,7 +213,9 @@ void add_saved_inputs(const Program& program, std::vector<NamedTensor>& inputs, 
     const ValueInfo* input = input_for(program, name);
     if (input == nullptr || std::ranges::count(inputs, input->name, &NamedTensor::name) > 0) continue;
     // What was saved is the last value, which is not the input's if the program sets it again.
-    const auto sets_it = [&](const bytecode::Instruction& one) { return std::ranges::count(one.outs, input->name) > 0; };
+    const auto sets_it = [&](const bytecode::Instruction& one) {
+      return std::ranges::count(one.outs, input->name) > 0;
+    };
     if (std::ranges::none_of(code, sets_it)) found[name] = value;
   }
   for (NamedTensor& input : gathered(program, std::move(found))) {
@@ -190,8 +237,9 @@ void require_inputs(const Program& program, std::span<const NamedTensor> inputs)
   for (const NamedTensor& input : inputs) program.input_index(input.name);
   const std::vector<const ValueInfo*> missing = missing_inputs(program, inputs);
   if (missing.empty()) return;
-  std::string text = missing.size() == 1 ? fmt::format("input {} is missing: {}", quote(missing[0]->name), missing[0]->type_text())
-                                         : fmt::format("{} inputs are missing:", missing.size());
+  std::string text = missing.size() == 1
+                         ? fmt::format("input {} is missing: {}", quote(missing[0]->name), missing[0]->type_text())
+                         : fmt::format("{} inputs are missing:", missing.size());
   for (const ValueInfo* input : missing) {
     if (missing.size() > 1) text += fmt::format("\n  {}  {}", quote(input->name), input->type_text());
   }

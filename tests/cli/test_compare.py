@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-import onnx
 import pytest
+from test_command import ATTENTION, LOOP, in_scratch_folder, written  # noqa: F401
 
+import onnx
 import shapevm
 from support import ROOT, assert_same, command, declare, op, program
-from test_command import ATTENTION, LOOP, in_scratch_folder, written  # noqa: F401
 
 GENERATOR = np.random.default_rng(0)
 X, W1, W2 = (GENERATOR.standard_normal(shape, np.float32) for shape in [(5, 8), (8, 8), (8, 8)])

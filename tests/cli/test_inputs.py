@@ -8,12 +8,12 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from safetensors.numpy import save_file
-
-from support import BUILD, ROOT, assert_same, command, declare, op, program
 from test_command import ATTENTION, X, echo, in_scratch_folder, written  # noqa: F401
+
+import onnx
+from support import BUILD, ROOT, assert_same, command, declare, op, program
 
 WRITERS = {
     "npy": lambda file: np.save(file, X),

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from test_repl import ATTENTION, LOOP, PROMPT, Terminal, in_scratch_folder, positions, repl  # noqa: F401
 
 from support import ROOT, declare, op, program
-from test_repl import ATTENTION, LOOP, PROMPT, Terminal, in_scratch_folder, positions, repl  # noqa: F401
 
 BEAMS = ROOT / "examples/beam_search.json"
 

@@ -96,6 +96,30 @@ def test_augmented_assignment_changes_a_register_in_place() -> None:
     assert shapevm.load(b).run({"x": [1, -2]}, budget=1000)["y"].tolist() == [64, -128]
 
 
+def test_a_change_that_numpy_would_share_with_a_view_is_refused_where_it_would_show() -> None:
+    b = shapevm.Builder()
+    x, z = b.input("x", "float32"), b.input("z", "float32")
+    tail, turned = x[1:], z.T
+    tail += 1
+    z *= 2
+    b.output("y", tail + z)
+    assert shapevm.load(b).run({"x": [1, 2], "z": [5]})["y"].tolist() == [13]
+    for outdated in (x, turned):
+        with pytest.raises(TypeError, match="in NumPy"):
+            b.output("w", outdated)
+    with pytest.raises(TypeError, match="cannot be set"):
+        z[0] = 1
+    with pytest.raises(TypeError, match="NumPy would change"), b.loop(lambda: z[0] < 3):
+        head = z[:1]
+        head += 1
+
+
+def test_an_array_of_text_is_a_constant_of_strings() -> None:
+    b = shapevm.Builder()
+    b.output("y", b.input("x", str) == np.array(["a", "bc"]))
+    assert shapevm.load(b).run({"x": "bc"})["y"].tolist() == [False, True]
+
+
 def test_a_constant_changes_only_where_that_happens_once() -> None:
     b = shapevm.Builder()
     once, often = b.constant(np.int64(1)), b.constant(np.int64(1))

@@ -24,6 +24,7 @@ _SHARES_DTYPE = {"where": 1} | dict.fromkeys(
 )
 _KEEPS_DTYPE = {"move", "gather", "strided_slice", "reshape", "transpose", "expand_dims", "squeeze"}
 _TAKES_LIST = {"concat", "broadcast_tensors", "sequence_construct"}
+_RESULT_COUNTS = {"assert": 0, "top_k": 2, "causal_conv": 2, "dynamic_quantize": 3}
 _NAMED_NUMBERS = {"nan", "inf", "-inf"}
 
 
@@ -43,7 +44,7 @@ def _result_count(op: str, args: Sequence[Any]) -> int | None:
     """None for an operator that has one result."""
     if op == "split" and len(args) > 1 and isinstance(args[1], list | tuple) and len(args[1]) > 1:
         return len(args[1])
-    return {"assert": 0, "top_k": 2, "broadcast_tensors": len(args) if len(args) > 1 else None}.get(op)
+    return len(args) if op == "broadcast_tensors" and len(args) > 1 else _RESULT_COUNTS.get(op)
 
 
 def _spread(op: str, args: Sequence[Any]) -> Sequence[Any]:
@@ -106,7 +107,7 @@ class Builder:
         elif self._is_taken_anywhere(name):
             raise ValueError(f"the name {name!r} is taken")
         data = plain(array.ravel().tolist())
-        self._constants[name] = {"dtype": array.dtype.name, "shape": list(array.shape), "data": data}
+        self._constants[name] = {"dtype": plain(array.dtype), "shape": list(array.shape), "data": data}
         return Value(self, name, is_bool=array.dtype == np.bool_, is_constant=True)
 
     def variable(self, initial: Any) -> Value:
@@ -122,6 +123,7 @@ class Builder:
         self._function["requires"].append(condition)
 
     def output(self, name: str, value: Value) -> None:
+        value.refuse_if_outdated()
         if name != value.name:
             self.op("move", value, out=self._claim(name))
         self._function["outputs"].append(name)
@@ -178,10 +180,10 @@ class Builder:
             [{"op": "jump", "to": top}, {"label": end}],
         )
 
-    def refuse_inside_block(self, message: str) -> None:
-        """For what is right only in code that runs exactly once."""
-        if self._depth > 0:
-            raise TypeError(message)
+    @property
+    def depth(self) -> int:
+        """How many `when` and `loop` blocks are open."""
+        return self._depth
 
     def to_dict(self) -> dict[str, Any]:
         """The program, ready for `json.dump`."""
@@ -223,6 +225,7 @@ class Builder:
             is_shared = arg.is_constant and arg.builder._builders is self._builders
             if arg.builder is not self and not is_shared:
                 raise ValueError(f"{arg!r} belongs to another builder")
+            arg.refuse_if_outdated()
             return arg.name
         if isinstance(arg, np.ndarray | np.generic):
             return self.constant(arg).name

@@ -25,6 +25,11 @@ def _is_basic(part: Any) -> bool:
     return part is None or part is Ellipsis or isinstance(part, slice)
 
 
+def gives_view(parts: list[Any]) -> bool:
+    """Whether NumPy's result shares memory for certain. Integers alone may give a scalar, which does not."""
+    return any(map(_is_basic, parts)) and all(_is_basic(part) or isinstance(part, int | np.integer) for part in parts)
+
+
 def _slice(x: Value, axis: int, part: slice) -> Value:
     if part.start is None and part.stop is None and part.step is None:
         return x

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 Method = Callable[["Value", Any], "Value"]
 
+_ADVICE = "write `a = a + b` to change one alone, or copy the part with Builder.variable"
+
 
 def _floor_divide(builder: Builder, a: Any, b: Any) -> Value:
     """One formula for integers and floats, since the builder knows no dtypes."""
@@ -29,13 +31,18 @@ def _methods(op: str) -> tuple[Method, Method, Method]:
         return _floor_divide(builder, a, b) if op == "floor_divide" else builder.op(op, a, b)
 
     def in_place(self: Value, other: Any) -> Value:
+        if self._family is not None and self._family[0] is not self and self._family[0]._depth < self.builder.depth:
+            raise TypeError(f"NumPy would change {self._family[0]!r} too: {_ADVICE}")
         if self.is_constant:
-            self.builder.refuse_inside_block(f"the constant {self.name!r} cannot change: make it a Builder.variable")
+            if self.builder.depth > 0:
+                raise TypeError(f"the constant {self.name!r} cannot change: make it a Builder.variable")
             self.name, self.is_constant = apply(self.builder, self, other).name, False
         elif op == "floor_divide":
             self.assign(apply(self.builder, self, other))
         else:
             self.builder.op(op, self, other, out=self.name)
+        for relative in self._family or []:
+            relative._is_outdated = relative is not self
         return self
 
     return (lambda a, b: apply(a.builder, a, b)), (lambda b, a: apply(b.builder, a, b)), in_place
@@ -53,6 +60,21 @@ class Value:
         # Set only where that is evident. Such a value is a mask when it serves as an index.
         self.is_bool = is_bool
         self.is_constant = is_constant
+        self._depth = builder.depth
+        # The values that would share memory in NumPy, the whole one first. A register shares none, so once `+=` has
+        # changed one of them, the others would differ from NumPy's and must not be read.
+        self._family: list[Value] | None = None
+        self._is_outdated = False
+
+    def _as_view(self, part: Value) -> Value:
+        if part is not self:
+            self._family = part._family = self._family or [self]
+            self._family.append(part)
+        return part
+
+    def refuse_if_outdated(self) -> None:
+        if self._is_outdated:
+            raise TypeError(f"in NumPy, an earlier `+=` or the like would have changed {self!r} too: {_ADVICE}")
 
     __add__, __radd__, __iadd__ = _methods("add")
     __sub__, __rsub__, __isub__ = _methods("sub")
@@ -95,7 +117,7 @@ class Value:
 
     @property
     def T(self) -> Value:  # noqa: N802
-        return self.builder.op("transpose", self)
+        return self._as_view(self.builder.op("transpose", self))
 
     def astype(self, dtype: Any) -> Value:
         return self.builder.op("cast", self, dtype=dtype)
@@ -103,7 +125,15 @@ class Value:
     def assign(self, value: Any) -> None:
         """Sets this register again, as the body of a loop or a branch does."""
         self.is_bool = self.builder.op("move", value, out=self.name).is_bool
+        if self._family is not None:
+            self._family[:] = [relative for relative in self._family if relative is not self]
+        self._family, self._is_outdated = None, False
 
     def __getitem__(self, key: Any) -> Value:
         """Takes integers, slices, None, one `...`, a mask, and indices that each take along their own axis."""
-        return indexing.select(self, list(key) if isinstance(key, tuple) else [key])
+        parts = list(key) if isinstance(key, tuple) else [key]
+        result = indexing.select(self, parts)
+        return self._as_view(result) if indexing.gives_view(parts) else result
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError("a part of a Value cannot be set: assign it the result of `where` or `scatter_nd`")
