@@ -7,9 +7,9 @@
 #include "compiler/lower/lower.hpp"
 #include "compiler/passes/passes.hpp"
 #include "compiler/verify/verify.hpp"
+#include "core/fork_safe_lock.hpp"
 #include "core/limits.hpp"
 #include "jit/code_cache.hpp"
-#include "vm/threads/fork_guard.hpp"
 
 namespace shapevm::compiler {
 namespace {
@@ -168,14 +168,12 @@ const vm::Executable& Module::executable() const { return state_->executable; }
 const Inference& Module::inference() const { return state_->inference; }
 
 std::size_t Module::compilations() const {
-  const vm::ForkGuard guard;
-  const std::lock_guard lock(state_->mutex);
+  const ForkSafeLock lock(state_->mutex);
   return state_->code.compilations();
 }
 
 std::shared_ptr<const std::vector<vm::Carry>> Module::carries(std::uint32_t function, std::vector<vm::Carry> pairs) {
-  const vm::ForkGuard guard;
-  const std::lock_guard lock(state_->mutex);
+  const ForkSafeLock lock(state_->mutex);
   std::shared_ptr<const std::vector<vm::Carry>>& known = state_->carries[function];
   const auto is_same = [](const vm::Carry& a, const vm::Carry& b) {
     return a.input == b.input && a.output == b.output;
@@ -190,8 +188,7 @@ std::shared_ptr<const std::vector<vm::Carry>> Module::carries(std::uint32_t func
 Module::Compiled Module::compile(const vm::RunState& run) {
   State& state = *state_;
   const vm::Site site = run.stack.back();
-  const vm::ForkGuard guard;
-  std::unique_lock lock(state.mutex);
+  std::optional<ForkSafeLock> lock(std::in_place, state.mutex);
   // Another thread may have added the variant meanwhile.
   std::atomic<const vm::Region*>* link = &state.executable.functions[site.function].sites[site.pc];
   std::size_t variants = 0;
@@ -221,7 +218,7 @@ Module::Compiled Module::compile(const vm::RunState& run) {
       limit = site.pc + (trace->end - site.pc) / 2;
     }
   } catch (const TraceFailed& failure) {
-    lock.unlock();
+    lock.reset();
     throw explain_check(state.executable, run, failure.instruction, failure.check);
   }
   state.code.publish();

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "core/files/mapping.hpp"
+#include "core/fork_safe_lock.hpp"
 #include "core/text.hpp"
 #include "shapevm/error.hpp"
 
@@ -121,7 +122,7 @@ template <typename Action>
 void with_entry(const Tensor& tensor, Action action) {
   Mapping* mapping = Mapping::behind(tensor);
   if (mapping == nullptr) return;
-  const std::lock_guard lock(mapping->mutex);
+  const ForkSafeLock lock(mapping->mutex);
   if (Entry* entry = entry_of(tensor, *mapping)) action(*mapping, *entry);
 }
 
