@@ -33,7 +33,10 @@ bool is_like_size(Dim dim) { return range_of(dim).lowest > -(std::int64_t{1} << 
 bool is_moderate(DimPool& pool, Dim dim, DType dtype) {
   constexpr double int32_reach = 0x1p31;
   if (dtype == DType::int32) return std::abs(pool.estimate(dim, int32_reach * 3 / 4)) < int32_reach;
-  return std::abs(pool.estimate(dim, 1)) <= int32_reach && std::abs(pool.estimate(dim, 0x1p10)) < 0x1p63;
+  // Sizes that meet in one expression are mostly those of one tensor, so the more there are, the smaller each is.
+  const double sizes = dim.is_constant() ? 1 : static_cast<double>(symbols_of(dim).size());
+  const double reach = std::max(std::pow(int32_reach, 1 / sizes), 0x1p10);
+  return std::abs(pool.estimate(dim, 1)) <= int32_reach && std::abs(pool.estimate(dim, reach)) < 0x1p62 * 1.5;
 }
 
 double real_at(const Tensor& tensor, std::int64_t position) {

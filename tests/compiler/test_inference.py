@@ -236,3 +236,31 @@ def test_the_drawing_shows_shapes_and_fused_groups_and_keeps_names_as_text(tmp_p
     assert name in texts
     assert texts.count("float32[n, 4]") == 3
     assert sum(text.startswith("fused") for text in texts) == 1
+
+
+ROWS = [op("shape", ["x"], "s"), op("gather", ["s", [0]], "a")]
+WRAPPING = {
+    "a product": ("int32", [op("abs", ["n"], "a"), op("mul", ["a", 2**30], "w")], 3),
+    "a sum": ("int64", [op("max", ["n", 0], "a"), op("add", ["a", 2**62], "w")], 2**62),
+    "a square": ("int64", [op("mul", ["n", "n"], "w")], 3_037_000_500),
+    "a negation": ("int32", [op("min", ["n", 0], "a"), op("neg", ["a"], "w")], -(2**31)),
+    "a magnitude": ("int64", [op("abs", ["n"], "w")], -(2**63)),
+    "a cast": ("int64", [op("max", ["n", 0], "a"), op("cast", ["a"], "w", dtype="int32")], 2**31),
+    "a size": ("int8", [*ROWS, op("mul", ["a", 2**62], "w")], 0),
+    "a cube of a size": ("int8", [*ROWS, op("mul", ["a", "a"], "b"), op("mul", ["a", "b"], "w")], 0),
+    "a cast size": ("int8", [*ROWS, op("cast", ["a"], "b", dtype="int32"), op("mul", ["b", 2**30], "w")], 0),
+}
+
+
+@pytest.mark.parametrize("kind", WRAPPING)
+def test_a_value_that_can_wrap_is_not_taken_to_be_positive(optimize: bool, kind: str) -> None:
+    dtype, code, n = WRAPPING[kind]
+    length = [op("less", ["w", 0], "wrapped"), op("cast", ["wrapped"], "c", dtype="int64"), op("add", ["c", 1], "c")]
+    results = [op("broadcast_to", [1.0, "c"], "y"), op("reshape", ["y", [2]], "pair")]
+    feed = {"x": np.zeros((2**21 + 3, 4), np.float32), "n": np.array([n], dtype)}
+    for count in (1, 2):
+        source = program([X, declare("n", dtype, [1])], code + length + results[:count], ["y", "pair"][:count])
+        loaded = shapevm.load(source, optimize=optimize)
+        assert loaded.run(feed)["y"].shape == (2,)
+        assert loaded.outputs[0].shape != (1,)
+        assert loaded.shapes(feed)["y"] != (1,)
