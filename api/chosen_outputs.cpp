@@ -1,6 +1,6 @@
 // A run that gives only some of its outputs.
+#include "api/streams.hpp"
 #include "api/vm_state.hpp"
-#include "core/text.hpp"
 
 namespace shapevm {
 
@@ -10,10 +10,7 @@ std::vector<NamedTensor> VM::run(std::span<const NamedTensor> inputs, std::span<
   positions.reserve(outputs.size());
   for (const std::string& name : outputs) {
     positions.push_back(program().output_index(name));
-    if (state_->carried && state_->carried->withholds(positions.back())) {
-      throw Error(ErrorCode::invalid_argument,
-                  cat({"output ", quote(name), " is carried: ask for the stream's state"}));
-    }
+    if (state_->carried) Stream::Access::require_returned(*this, name);
   }
   std::vector<Tensor> all(state_->output_count);
   run(state_->entry.by_position(inputs), all);

@@ -68,6 +68,11 @@ std::vector<Carry> Stream::Access::carry(const VM& vm) {
   return names;
 }
 
+void Stream::Access::require_returned(const VM& vm, std::string_view output) {
+  if (!vm.state_->idle_state().withholds(vm.program().output_index(output))) return;
+  throw Error(ErrorCode::invalid_argument, cat({"output ", quote(output), " is carried: ask for the stream's state"}));
+}
+
 Tensor Stream::Access::state(const VM& vm, std::string_view input) {
   const vm::CarriedState& carried = vm.state_->idle_state();
   const std::vector<vm::Carry>& carries = *carried.carries();

@@ -8,6 +8,8 @@ namespace shapevm {
 /// Each throws ErrorCode::invalid_argument in the middle of a run.
 struct Stream::Access {
   static std::vector<Carry> carry(const VM& vm);
+  /// Throws if the output is carried.
+  static void require_returned(const VM& vm, std::string_view output);
   static Tensor state(const VM& vm, std::string_view input);
   static std::int64_t length(const VM& vm);
   static bool has_state(const VM& vm);

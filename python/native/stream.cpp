@@ -26,6 +26,13 @@ struct NativeStream {
     stream.set_timeout({});
     return stream;
   }
+  /// `outputs` as a list, unless it is None. None of them may be carried.
+  nb::object returned(nb::handle outputs) {
+    if (outputs.is_none()) return nb::none();
+    const nb::list names(nb::isinstance<nb::str>(outputs) ? nb::make_tuple(outputs) : nb::borrow(outputs));
+    for (nb::handle name : names) Access::require_returned(runner.vm(), from_text(name));
+    return names;
+  }
 
   Runner runner;
 };
@@ -53,18 +60,24 @@ void bind_stream(nb::module_& module) {
       .def("__init__", [](Self* self, Self& other) { new (self) Self(Access::fork(other.vm())); })
       .def(
           "run",
-          [](Self& self, nb::handle inputs, nb::handle memory_limit, nb::handle budget, nb::handle timeout,
-             nb::handle cancel) {
-            return self.idle().run(inputs, {nb::none(), nb::none(), nb::none(), memory_limit, budget, timeout, cancel});
+          [](Self& self, nb::handle inputs, nb::handle outputs, nb::handle out, nb::handle memory_limit,
+             nb::handle budget, nb::handle timeout, nb::handle cancel) {
+            const nb::object names = self.returned(outputs);
+            return self.idle().run(inputs, {names, out, nb::none(), memory_limit, budget, timeout, cancel});
           },
-          optional("inputs"), nb::kw_only(), optional("memory_limit"), optional("budget"), optional("timeout"),
-          optional("cancel"),
+          optional("inputs"), nb::kw_only(), optional("outputs"), optional("out"), optional("memory_limit"),
+          optional("budget"), optional("timeout"), optional("cancel"),
           "As `Program.run`, with the state for the carried inputs that are not given, and without the carried "
           "outputs.")
       .def(
           "reset", [](Self& self) { Access::reset(self.vm()); }, "Forgets the state.")
       .def(
           "release_memory", [](Self& self) { self.vm().release_memory(); }, "Frees all but the state.")
+      .def(
+          "start_profiling", [](Self& self, bool trace) { self.vm().start_profiling(trace); }, nb::arg("trace") = false)
+      .def("stop_profiling", [](Self& self) { self.vm().stop_profiling(); })
+      .def("profile", [](Self& self) { return to_python(self.vm().profile()); })
+      .def("trace", [](Self& self) { return to_text(self.vm().trace()); })
       .def_prop_ro("stats", [](Self& self) { return to_python(self.vm().stats()); })
       .def_prop_ro("length", [](Self& self) { return Access::length(self.vm()); })
       .def("_truncate", [](Self& self, std::int64_t length) { Access::truncate(self.vm(), length); })

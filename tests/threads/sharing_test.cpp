@@ -1,31 +1,16 @@
 // What threads share: the pool, a program that is still compiling, its weights, and a VM's cancel and outputs.
-// CI runs this suite under ThreadSanitizer too. Catch2's checks are for one thread, so the others only count.
+// CI runs this suite under ThreadSanitizer too.
 #include <atomic>
 #include <thread>
 
 #include "tests/api/programs.hpp"
 #include "tests/catch.hpp"
+#include "tests/threads/in_threads.hpp"
 
 namespace shapevm::testing {
 namespace {
 
 constexpr std::int64_t width = 128;
-
-/// Calls `work(index)` on `count` threads that start together, and gives the number of calls that returned true.
-template <typename Work>
-int in_threads(int count, const Work& work) {
-  std::atomic<int> waiting{count}, successes{0};
-  std::vector<std::thread> threads;
-  threads.reserve(count);
-  for (int index = 0; index < count; ++index) {
-    threads.emplace_back([&, index] {
-      for (--waiting; waiting > 0;) std::this_thread::yield();
-      successes += work(index) ? 1 : 0;
-    });
-  }
-  for (std::thread& thread : threads) thread.join();
-  return successes;
-}
 
 /// Twice `x`, through a product with a weight that is large enough to be dropped once it is packed.
 Program doubling_product(int threads) {

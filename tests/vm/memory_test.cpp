@@ -1,6 +1,7 @@
 // This program replaces operator new, to count allocations and to fail them.
 #include <atomic>
 #include <cstdlib>
+#include <functional>
 #include <new>
 #include <random>
 #include <thread>
@@ -136,6 +137,45 @@ TEST_CASE("Whichever allocation of loading or of compiling in a run fails, nothi
     const long leaked = outstanding - before;
     CAPTURE(position, result, leaked);
     REQUIRE((outcome != Outcome::wrong_error && result == 2 && leaked == 0));
+  }
+}
+
+TEST_CASE("Whichever allocation of a stream's call fails, its state stays as it was") {
+  const Program program = Program::from_memory(source(R"(
+    "inputs": [{"name": "x", "dtype": "float32", "shape": ["batch", "seq"]},
+               {"name": "past", "dtype": "float32", "shape": ["batch", "past"]},
+               {"name": "past.sums", "dtype": "float32", "shape": ["batch", 64]}],
+    "outputs": ["y", "present", "present.sums"],
+    "code": [{"op": "concat", "args": ["past", "x"], "attrs": {"axis": 1}, "out": "present"},
+             {"op": "tensor_scatter", "args": ["past.sums", "x"], "attrs": {"axis": 1}, "out": "present.sums"},
+             {"op": "reduce_sum", "args": ["present"], "out": "y"}])"),
+                                               LoadOptions().threads(1));
+  const std::function<void(Stream&)> calls[] = {
+      [](Stream& stream) {
+        stream.run({{"x", floats({2, 1}, {7, 8})}});
+      },
+      [](Stream& stream) {
+        stream.run({{"x", counting({2, 40})}});
+      },
+      [](Stream& stream) {
+        stream.select({1, 1, 0});
+      },
+      [](Stream& stream) { stream.fork(); },
+  };
+  for (const auto& call : calls) {
+    Outcome outcome = Outcome::refused;
+    for (long position = 1; outcome != Outcome::untouched; ++position) {
+      Stream stream(program);
+      stream.run({{"x", floats({2, 1}, {1, 2})}, {"past.sums", counting({2, 64})}});
+      stream.run({{"x", floats({2, 1}, {3, 4})}});
+      const Floats sums = values_of(stream.state("past.sums"));
+      outcome = with_failure(position, 0, [&] { call(stream); });
+      CAPTURE(position);
+      REQUIRE(outcome != Outcome::wrong_error);
+      if (outcome != Outcome::refused) continue;
+      REQUIRE(values_of(stream.state("past")) == Floats{1, 3, 2, 4});
+      REQUIRE(values_of(stream.state("past.sums")) == sums);
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 """Streams give what feeding the outputs back by hand gives, and copy little on the way."""
 
 import copy
+import runpy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ from stream_models import CAPACITY, HEADS, MODELS, SIZE, attend
 
 import shapevm
 from onnx import parser
-from support import assert_same, declare, op, program
+from support import ROOT, assert_same, declare, op, program
 
 
 class SetLater:
@@ -252,3 +253,57 @@ def test_streams_of_one_program_run_at_once_and_each_refuses_a_second_thread():
         finally:
             stop.set()
         assert running.exception().code == "cancelled"
+
+
+def test_a_run_takes_chosen_outputs_and_buffers_and_is_profiled():
+    stream, x, y = appending(["past"]).stream(), np.float32([1, 2]), np.zeros((), np.float32)
+    stream.start_profiling()
+    assert stream.run({"x": x}, outputs=[]) == {}
+    assert stream.run({"x": x}, outputs=iter(["y"]), out={"y": y})["y"] == y == 6
+    for options in ({"outputs": "present"}, {"out": {"present": np.zeros(9, np.float32)}}):
+        with pytest.raises(shapevm.Error, match="'present' is carried"):
+            stream.run({"x": x}, **options)
+    assert (stream.length, stream.profile().runs) == (4, 2)
+
+
+def test_carried_strings_outlive_their_run_and_an_optional_starts_as_none():
+    model = parser.parse_model("""<ir_version: 10, opset_import: ["" : 21]>
+        step (string[n] word, string[held] past_words, optional(float[k]) past_sum)
+            => (has, present_words, present_sum) {
+          loud = StringConcat(word, word)
+          present_words = Concat<axis = 0>(past_words, loud)
+          has = OptionalHasElement(past_sum)
+          one = Constant<value = float[1] {1}>()
+          total = If(has) <
+            then_branch = later () => (a) { old = OptionalGetElement(past_sum) a = Concat<axis = 0>(old, one) },
+            else_branch = first () => (b) { b = Identity(one) }>
+          present_sum = Optional(total)
+        }""")
+    stream = shapevm.load(model).stream()
+    assert [bool(stream.run({"word": [letter * 40]})["has"]) for letter in "abc"] == [False, True, True]
+    state = stream.fork().state
+    assert list(state["past_words"]) == [letter * 80 for letter in "abc"]
+    assert_same(state["past_sum"], np.ones(3, np.float32))
+
+
+def test_the_chat_example_reads_each_token_once_at_its_position():
+    # The likeliest token is the sum of all tokens so far, each times its position, modulo 53.
+    inputs = [declare(name, "int64", [1, "seq"]) for name in ("input_ids", "position_ids")]
+    code = [
+        op("mul", ["input_ids", "position_ids"], "new"),
+        op("concat", ["past", "new"], "present", axis=1),
+        op("reduce_sum", ["present"], "sum"),
+        op("mod", ["sum", 53], "next"),
+        op("range", [0, 53], "tokens"),
+        op("equal", ["tokens", "next"], "is_next"),
+        op("where", ["is_next", 100.0, 0.0], "row"),
+        op("reshape", ["row", [1, 1, 53]], "logits"),
+    ]
+    loaded = shapevm.load(program([*inputs, declare("past", "int64", [1, "past"])], code, ["logits", "present"]))
+    tokens = [3, 5, 7]
+    for _ in range(4):
+        tokens.append(int(np.dot(tokens, range(len(tokens)))) % 53)
+    for temperature in (0, 1):
+        model = runpy.run_path(ROOT / "examples/chat/chat.py")["Model"](loaded, temperature, seed=0)
+        assert list(model.answer(model.read(tokens[:3]), end=tokens[-1], most=9)) == tokens[3:-1]
+        assert model.stream.length == len(tokens) - 1
