@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(shapevm VERSION 1.0.0 LANGUAGES C CXX DESCRIPTION "A virtual machine for tensor programs with run-time sizes")
+project(shapevm VERSION 1.1.0 LANGUAGES C CXX DESCRIPTION "A virtual machine for tensor programs with run-time sizes")
 
 option(SHAPEVM_BUILD_TESTS "Build the tests and the host examples" ${PROJECT_IS_TOP_LEVEL})
 option(SHAPEVM_BUILD_COMMAND "Build the shapevm command" ${PROJECT_IS_TOP_LEVEL})
@@ -25,6 +25,7 @@ add_compile_options(-fno-omit-frame-pointer -momit-leaf-frame-pointer)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/precompile.cmake)
 include(cmake/libraries.cmake)
 include(cmake/pcre2.cmake)
 if(SHAPEVM_BUILD_COMMAND)

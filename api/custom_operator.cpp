@@ -363,6 +363,11 @@ std::shared_ptr<const ops::Operator> api::make_operator(const CustomOperator& cu
   return op;
 }
 
+void KernelOperand::refuse_element_type() const {
+  throw Error(ErrorCode::invalid_argument,
+              cat({"the elements of an operand of ", dtype, " cannot be read as that C++ type"}));
+}
+
 std::span<const KernelOperand> KernelContext::inputs() const noexcept { return state_.inputs; }
 std::span<const KernelOperand> KernelContext::outputs() const noexcept { return state_.outputs; }
 

@@ -8,6 +8,7 @@
 #include "compiler/reports/listing.hpp"
 #include "core/text.hpp"
 #include "vm/float_mode.hpp"
+#include "vm/threads/fork_guard.hpp"
 
 namespace shapevm {
 namespace {
@@ -46,6 +47,7 @@ std::vector<std::optional<compiler::InputSketch>> sketches(const Program::State&
 }  // namespace
 
 std::span<const ValueInfo> Program::outputs() const {
+  const vm::ForkGuard guard;
   const std::lock_guard lock(state_->outputs_mutex);
   if (!state_->outputs) state_->outputs = output_shapes({});
   return *state_->outputs;

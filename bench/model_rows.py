@@ -127,6 +127,8 @@ WORKLOADS: dict[str, tuple[str, Callable[[Path], Row]]] = {
     "smollm2_int8_token": ("smollm2_int8", partial(writing, 128)),
     "smollm2_int8_load": ("smollm2_int8", partial(loading, models.SMOLLM2)),
     "smollm2_q4_token": ("smollm2_q4", partial(writing, 128)),
+    "smollm2_q4a8_prompt": ("smollm2_q4a8", reading),
+    "smollm2_q4a8_token": ("smollm2_q4a8", partial(writing, 128)),
     "gpt2_load": ("gpt2", partial(loading, models.GPT2)),
     "whisper_encoder": ("whisper", whisper),
     "piper": ("piper", piper),

@@ -58,10 +58,11 @@ def quantize_to_int8(source: Path, target: Path) -> None:
     quantize_dynamic(onnx.load(source), target, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
 
 
-def quantize_to_4_bits(source: Path, target: Path) -> None:
+def quantize_to_4_bits(accuracy_level: int | None, source: Path, target: Path) -> None:
+    """An `accuracy_level` of 4 lets a runtime round the other factor to 8 bits, which is its fastest way."""
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=True)
+    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=True, accuracy_level=accuracy_level)
     quantizer.process()
     onnx.save(quantizer.model.model, target)
 
@@ -107,7 +108,12 @@ RECIPES: dict[str, Callable[[Path], None]] = {
     "forest": fit_forest,
 }
 # Any of those with one of these endings is that model, quantized.
-QUANTIZERS = {"int8": quantize_to_int8, "q4": quantize_to_4_bits, "qdq": calibrate_to_int8}
+QUANTIZERS: dict[str, Callable[[Path, Path], None]] = {
+    "int8": quantize_to_int8,
+    "q4": partial(quantize_to_4_bits, None),
+    "q4a8": partial(quantize_to_4_bits, 4),
+    "qdq": calibrate_to_int8,
+}
 
 
 def path_of(name: str, folder: Path) -> Path:

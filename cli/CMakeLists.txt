@@ -23,12 +23,13 @@ list(APPEND command_libraries ${MINIZIP_LIBRARY} ${ZLIB_ARCHIVE})
 
 add_compile_options($<$<CONFIG:Release>:-O1>)
 # The parser runs once, and takes three times as long to compile when it is optimized.
-set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 # All of the command but `main`, which a fuzzer links too.
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM command_sources ${CMAKE_CURRENT_SOURCE_DIR}/main.cpp)
 add_library(shapevm_repl STATIC ${command_sources})
+shapevm_precompile(shapevm_repl <fmt/format.h>)
 target_include_directories(shapevm_repl SYSTEM PRIVATE ${CLI11_INCLUDE_DIR})
 target_link_libraries(shapevm_repl PUBLIC shapevm_static ${command_libraries} ${CMAKE_DL_LIBS})
 

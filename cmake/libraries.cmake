@@ -1,20 +1,28 @@
 # The static and the shared library, from one set of objects.
 
-file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS vm/*.cpp ops/kernels/*.cpp
-     core/tensor.cpp shape/interpreter.cpp ops/sequence.cpp ops/types/strings.cpp ops/types/patterns.cpp api/vm.cpp)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS
-     core/*.cpp shape/*.cpp bytecode/*.cpp jit/*.cpp ops/*.cpp onnx/*.cpp vm/*.cpp compiler/*.cpp api/*.cpp)
-# Code that runs only while loading is built with -O1, which compiles about twice as fast.
-set(cold_sources ${sources})
+file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS core/*.cpp shape/*.cpp vm/*.cpp ops/kernels/*.cpp
+     ops/sequence.cpp ops/types/strings.cpp ops/types/patterns.cpp
+     api/vm.cpp api/stream.cpp api/program.cpp api/c/runs.cpp api/c/tensors.cpp)
+file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS bytecode/*.cpp jit/*.cpp ops/*.cpp onnx/*.cpp compiler/*.cpp api/*.cpp)
 list(REMOVE_ITEM cold_sources ${hot_sources})
-set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+foreach(part hot cold)
+  add_library(shapevm_${part} OBJECT ${${part}_sources})
+  target_include_directories(shapevm_${part} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(shapevm_${part} SYSTEM PRIVATE ${ASMJIT_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
+  shapevm_precompile(shapevm_${part})
+endforeach()
+# Code that runs only while loading is built with -O1 and little inlining, which halves the time to compile it and keeps
+# the library small.
+set(little_inlining --param=early-inlining-insns=0 --param=max-inline-insns-single=8 -fno-inline-functions-called-once)
+target_compile_options(shapevm_cold PRIVATE
+  $<$<CONFIG:Release>:-O1> "$<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:${little_inlining}>")
 set_source_files_properties(api/library.cpp PROPERTIES COMPILE_DEFINITIONS SHAPEVM_VERSION="${PROJECT_VERSION}")
 if(NOT SHAPEVM_FETCH_HOOK)
   set_source_files_properties(vm/machine.cpp PROPERTIES COMPILE_DEFINITIONS SHAPEVM_NO_FETCH_HOOK)
 endif()
 
-add_library(shapevm_static STATIC ${sources})
-add_library(shapevm_shared SHARED $<TARGET_OBJECTS:shapevm_static>)
+add_library(shapevm_static STATIC $<TARGET_OBJECTS:shapevm_hot> $<TARGET_OBJECTS:shapevm_cold>)
+add_library(shapevm_shared SHARED $<TARGET_OBJECTS:shapevm_hot> $<TARGET_OBJECTS:shapevm_cold>)
 
 if(ASMJIT_LIBRARY MATCHES "\\.a$")
   # Debian's libasmjit.a reaches `stderr` in a way that a shared object cannot. With that one symbol renamed it links
@@ -26,7 +34,8 @@ if(ASMJIT_LIBRARY MATCHES "\\.a$")
     COMMAND ${CMAKE_OBJCOPY} --strip-debug --redefine-sym stderr=shapevm_asmjit_stderr ${asmjit_object}
     DEPENDS ${ASMJIT_LIBRARY}
     VERBATIM)
-  target_sources(shapevm_static PRIVATE cmake/asmjit_stderr.cpp ${asmjit_object})
+  target_sources(shapevm_cold PRIVATE cmake/asmjit_stderr.cpp)
+  target_sources(shapevm_static PRIVATE ${asmjit_object})
   target_sources(shapevm_shared PRIVATE ${asmjit_object})
 else()
   target_link_libraries(shapevm_static PRIVATE ${ASMJIT_LIBRARY})
@@ -34,11 +43,6 @@ else()
   set(shared_dependencies ${ASMJIT_LIBRARY})
 endif()
 
-# Parsing these is a quarter of the build's time.
-target_precompile_headers(shapevm_static PRIVATE
-  <algorithm> <atomic> <cmath> <cstring> <deque> <functional> <map> <memory> <optional> <span> <string> <unordered_map>
-  <unordered_set> <vector>)
-target_include_directories(shapevm_static SYSTEM PRIVATE ${ASMJIT_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
 # The project's own programs and tests see the internal headers too.
 target_include_directories(shapevm_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_link_libraries(shapevm_static PUBLIC Threads::Threads)

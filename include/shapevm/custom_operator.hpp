@@ -32,10 +32,15 @@ struct KernelOperand {
   std::int64_t size = 0;  ///< The number of elements.
   void* data = nullptr;   ///< Never write to an input.
 
+  /// Throws ErrorCode::invalid_argument unless `is_element_type<T>(dtype)`.
   template <typename T>
-  std::span<T> values() const noexcept {
+  std::span<T> values() const {
+    if (!is_element_type<T>(dtype)) refuse_element_type();
     return {static_cast<T*>(data), static_cast<std::size_t>(size) * size_of(dtype) / sizeof(T)};
   }
+
+ private:
+  [[noreturn]] SHAPEVM_API void refuse_element_type() const;
 };
 
 /// One call of a host's kernel.

@@ -131,6 +131,41 @@ static void check(shapevm_program* program) {
   shapevm_program_free(other);
 }
 
+/* A row of ones times a square of 1 + 2^-10, which bfloat16 rounds to 1. */
+static float first_sum(shapevm_precision precision) {
+  enum { side = 128 };
+  static char text[side * side * 16];
+  static float ones[side];
+  const int64_t shape[] = {1, side};
+  shapevm_options* options = NULL;
+  shapevm_program* program = NULL;
+  shapevm_vm* vm = NULL;
+  shapevm_tensor* x = NULL;
+  shapevm_tensor* y = NULL;
+  float sum = 0;
+  char* end = text + sprintf(text,
+                             "{\"shapevm\": 1, \"functions\": {\"main\": {\"outputs\": [\"y\"],"
+                             " \"inputs\": [{\"name\": \"x\", \"dtype\": \"float32\"}],"
+                             " \"code\": [{\"op\": \"matmul\", \"args\": [\"x\", \"w\"], \"out\": \"y\"}]}},"
+                             " \"constants\": {\"w\": {\"dtype\": \"float32\", \"shape\": [128, 128], \"data\": [");
+  for (int i = 1; i <= side * side; ++i) end += sprintf(end, "1.0009765625%s", i < side * side ? "," : "]}}}");
+  for (int i = 0; i < side; ++i) ones[i] = 1;
+  MUST(shapevm_options_create(&options, &error));
+  EXPECT(shapevm_options_set_precision(options, 2, NULL) == SHAPEVM_INVALID_ARGUMENT);
+  MUST(shapevm_options_set_precision(options, precision, &error));
+  MUST(shapevm_program_from_memory(text, strlen(text), options, &program, &error));
+  MUST(shapevm_vm_create(program, &vm, &error));
+  MUST(shapevm_tensor_create(SHAPEVM_FLOAT32, 2, shape, ones, &x, &error));
+  MUST(shapevm_vm_run(vm, 1, &x, 1, &y, &error));
+  sum = *(const float*)shapevm_tensor_data(y);
+  shapevm_tensor_free(y);
+  shapevm_tensor_free(x);
+  shapevm_vm_free(vm);
+  shapevm_program_free(program);
+  shapevm_options_free(options);
+  return sum;
+}
+
 int main(int count, char** words) {
   shapevm_options* options = options_with_mix();
   shapevm_program* program = NULL;
@@ -150,5 +185,6 @@ int main(int count, char** words) {
   check(program);
   shapevm_text_free(bytes);
   shapevm_options_free(options);
+  EXPECT(first_sum(SHAPEVM_PRECISION_FLOAT32) == 128.125F && first_sum(SHAPEVM_PRECISION_BFLOAT16) == 128);
   return 0;
 }

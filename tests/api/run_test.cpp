@@ -75,6 +75,19 @@ TEST_CASE("Loops and recursion run on every instruction set, optimized or not") 
   }
 }
 
+TEST_CASE("A host's kernel cannot read an operand as another type") {
+  const CustomOperator misreader = CustomOperator("misread")
+                                       .input("x", DType::int64, {"n"})
+                                       .output(DType::float32, {"n"})
+                                       .kernel([](const KernelContext& call) {
+                                         call.outputs()[0].values<float>()[0] = call.inputs()[0].values<float>()[0];
+                                       });
+  VM vm = machine(source(R"("inputs": [{"name": "x", "dtype": "int64"}], "outputs": ["y"],
+                            "code": [{"op": "misread", "args": ["x"], "out": "y"}])"),
+                  LoadOptions().add_operator(misreader));
+  CHECK(mentions(error_of([&] { vm.run({{"x", integers({1}, {7})}}); }), "int64 cannot be read as"));
+}
+
 TEST_CASE("Each limit ends an endless loop with its own code, and the VM runs again") {
   VM vm = machine(count_up);
   ErrorCode wanted = ErrorCode::cancelled;

@@ -76,6 +76,17 @@ def test_a_project_that_has_only_c_links_both_libraries(prefix: Path, tmp_path: 
         assert run(tmp_path / "build" / host, ATTENTION) == EXPECTED
 
 
+def test_the_static_library_goes_into_a_shared_object_beside_another_pcre2(prefix: Path, tmp_path: Path) -> None:
+    archive = library_in(prefix).with_name("libshapevm.a")
+    defined = run("nm", "--extern-only", "--defined-only", "--format=just-symbols", archive).split()
+    assert "shapevm_version" in defined and not [name for name in defined if name.lstrip("_").startswith("pcre2")]
+    host = ROOT / "examples" / "host_c" / "main.c"
+    libraries = [archive, "-lpcre2-8", "-lstdc++", "-lm", "-Wl,--no-undefined"]
+    run("cc", "-shared", "-fPIC", f"-I{prefix}/include", host, *libraries, "-o", tmp_path / "libhost.so")
+    run("cc", tmp_path / "libhost.so", "-o", tmp_path / "host")
+    assert run(tmp_path / "host", ATTENTION) == EXPECTED
+
+
 def test_an_asmjit_that_will_not_do_is_refused_before_anything_is_built(tmp_path: Path) -> None:
     (tmp_path / "asmjit").mkdir()
     (tmp_path / "asmjit" / "x86.h").write_text("#define ASMJIT_LIBRARY_VERSION 0x011400\n")
