@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/bytes.hpp"
+#include "core/strings.hpp"
 #include "core/text.hpp"
 #include "ops/definition/operator.hpp"
 #include "shapevm/shapevm.hpp"
@@ -15,7 +16,8 @@
 namespace shapevm::bench {
 
 /// An operand is an input such as "float32:N/4,4", such an input in a sequence as "*float32:N", or else JSON.
-/// N is the count of elements, and S its square root. Floats are scattered between 0 and 1, and integers are 1.
+/// N is the count of elements, and S its square root. Floats are scattered between 0 and 1, integers are 1, and
+/// strings are "12".
 struct LongOperation {
   std::string op;
   std::string operands;
@@ -25,8 +27,15 @@ struct LongOperation {
 
 /// These touch no elements, however large their operands are.
 inline constexpr std::string_view instant_operators[] = {"broadcast_shapes",
-                                                         "sequence_construct",
+                                                         "map_construct",
+                                                         "map_keys",
+                                                         "map_values",
+                                                         "optional_construct",
+                                                         "optional_empty",
+                                                         "optional_has_value",
+                                                         "optional_value",
                                                          "result_shapes",
+                                                         "sequence_construct",
                                                          "sequence_empty",
                                                          "sequence_erase",
                                                          "sequence_insert",
@@ -40,24 +49,31 @@ inline std::vector<LongOperation> special_long_operations() {
       {"assert", "bool:N", "", 0},
       {"average_pool", "float32:1,1,N", R"("kernel_shape": [64])"},
       {"average_pool", "float32:1,1,S,S", R"("kernel_shape": [2048, 2048], "strides": [1024, 1024])"},
+      {"bit_cast", "float32:N", R"("dtype": "int32")"},
       {"broadcast_like", "float32:1 float32:N"},
       {"broadcast_tensors", "float32:S,1 float32:S", "", 2},
       {"broadcast_to", "float32:1 [N]"},
       {"cast", "float32:N", R"("dtype": "int8")"},
+      {"cast", "float32:N", R"("dtype": "float8_e4m3fn")"},
+      {"cast", "string:N/16", R"("dtype": "float32")"},
       {"causal_conv", "float32:1,1,N float32:1,1,4", "", 2},
       {"concat", "float32:N float32:1"},
       {"conv", "float32:1,1,N float32:1,1,3"},
       {"conv", "float32:1,N,1 float32:1,N,1"},
       {"conv", "float32:1,1,S*8 float32:1,1,S*4"},
+      {"conv_integer", "uint8:1,1,N int8:1,1,3"},
       {"conv_transpose", "float32:1,1,N float32:1,1,3"},
       {"conv_transpose", "float32:1,1,S*2 float32:1,1,S*2"},
       {"cumprod", "float32:N 0"},
       {"cumsum", "float32:N 0"},
       {"cumsum", "float32:N/4,4 0"},
+      {"dequantize", "int8:N float32:1"},
       {"det", "float32:S/8,S/8"},
       {"dft", "float32:1,N/16,1"},
       {"dft", "float32:1,S,1 131101"},
       {"einsum", "float32:N float32:N", R"("equation": "i,i")"},
+      {"equal", "string:N/16 string:N/16"},
+      {"equal", "float32:N float32:N"},
       {"expand_dims", "float32:N [0]"},
       {"gather", "float32:2,N/2 int64:2"},
       {"gather", "float32:2 int64:N"},
@@ -68,20 +84,25 @@ inline std::vector<LongOperation> special_long_operations() {
       {"grouped_matmul", "float32:1,S float32:2,S,S int64:1,2"},
       {"linear_attention", "float32:1,N/16,1,8 float32:1,N/16,1,8 float32:1,N/16,1,8"},
       {"log_cumsum_exp", "float32:N/16 0"},
+      {"lookup", "float32:N/16 float32:1"},
+      {"lookup", "float32:1 float32:N/16"},
       {"matmul", "float32:1,N float32:N,1"},
       {"matmul", "float32:1,S float32:S,S"},
       {"matmul", "int32:1,N int32:N,1"},
       {"max_pool", "float32:1,1,N", R"("kernel_shape": [64])"},
       {"max_pool", "float32:1,1,S,S", R"("kernel_shape": [2048, 2048], "strides": [1024, 1024])"},
       {"move_axis", "float32:S,S", R"("source": 0, "destination": 1)"},
+      {"ngram_counts", "int64:1,N/16 int64:1,2 int64:1", R"("size": 2)"},
       {"non_max_suppression", "float32:1,S*2,4 float32:1,1,S*2 1000000000 1.0"},
       {"non_max_suppression", "float32:1,N/16,4 float32:1,1,N/16 1000000000 0.0"},
       {"pad", "float32:N [1,1]"},
+      {"pairwise_coupling", "float32:1,2096128", R"("classes": 2048)"},
       {"random_normal", "[N]"},
       {"random_uniform", "[N]"},
       {"range", "0 N"},
       {"reduce_max", "float32:N/4,4 [0]"},
       {"reduce_sum", "float32:S,S [0]"},
+      {"regex_match", "string:N/16", R"("pattern": "[0-9]+")"},
       {"reshape", "float32:N [-1,2]"},
       {"resize", "float32:2 null null [N]", R"("mode": "linear")"},
       {"resize", "float32:N null null [2]", R"("mode": "linear", "antialias": true)"},
@@ -97,12 +118,18 @@ inline std::vector<LongOperation> special_long_operations() {
       {"split", "float32:N", "", 2},
       {"stft", "float32:1,N/16,1 1"},
       {"strided_slice", "float32:N [-1] [0] [0] [-1]"},
+      {"string_concat", "string:S,1 string:S"},
+      {"tensor_scatter", "float32:1,N,1 float32:1,N,1"},
       {"tile", "float32:2 [N/2]"},
+      {"tokenize", "string:N/16", R"("pattern": "[0-9]")"},
       {"top_k", "float32:N 1", "", 2},
       {"top_k", "float32:N/16 N/16", "", 2},
       {"transpose", "float32:S,S"},
+      {"tree_ensemble", "float32:N,1 [0] [[0,-1,-2,0]] [[0,0.5]] [0,1,2] [0,0] [1,2]",
+       R"("features": 1, "outputs": 1)"},
       {"unique", "float32:N/16"},
       {"unique", "int64:N/64,4", R"("axis": 0)"},
+      {"unpack_bits", "uint8:N"},
   };
 }
 
@@ -118,7 +145,10 @@ inline std::vector<LongOperation> long_operations() {
     for (const ops::OperandSpec& spec : op.operands) {
       if ((spec.flags & ops::OperandSpec::optional) != 0) break;
       const auto takes = [&](DType dtype) { return (spec.dtypes & ops::only(dtype)) != 0; };
-      operands += takes(DType::float32) ? "float32:N " : takes(DType::int32) ? "int32:N " : "bool:N ";
+      operands += takes(DType::float32)   ? "float32:N "
+                  : takes(DType::int32)   ? "int32:N "
+                  : takes(DType::boolean) ? "bool:N "
+                                          : "string:N/4 ";
     }
     all.push_back({op.name, operands, "", std::max(op.output_count, 1)});
   }
@@ -193,6 +223,7 @@ class LongRun {
     for (std::string size; std::getline(list, size, ',');) shape.push_back(std::stoll(size));
     static Tensor last;
     if (last && last.dtype() == dtype && std::ranges::equal(last.shape(), shape)) return last;
+    if (dtype == DType::string) return last = make_strings(shape, [](std::int64_t) { return std::string_view("12"); });
     last = Tensor::zeros(dtype, shape);
     auto* bytes = static_cast<std::uint8_t*>(last.mutable_data());
     const auto size = static_cast<std::int64_t>(size_of(dtype));

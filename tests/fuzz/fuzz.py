@@ -12,23 +12,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
+import onnx
 import safetensors.numpy
+from onnx_seeds import LONGEST, models
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests/compatibility/v1"
 
-GRAPHS = [
-    "(float[n, 3] x) => (float[n, 2] y) <float[3, 2] w = {1, 2, 3, 4, 5, 6}> { t = MatMul(x, w) y = Softmax(t) }",
-    "(float[n, 4] x) => (float[] y) <int64[1] a = {-1}> { s = Shape(x) t = Gather(s, a) y = Expand(x, t) }",
-    "(float[1, 1, h, w] x) => (float[] y) { t = Conv(x, x) y = MaxPool <kernel_shape = [1, 1], strides = [2, 2]> (t) }",
-    '(float[a, b] x) => (float[] y) { t = Einsum <equation = "ij,kj->ik"> (x, x) y = LayerNormalization(t, t) }',
-    """(bool c, float[n] x) => (float[] y) { y = If (c) <then_branch = a () => (float[] t) { t = Neg(x) },
-        else_branch = b () => (float[] e) { e = Concat <axis = 0> (x, x) }> }""",
-    """(float[n] x) => (float[] y, float[] all) <int64 m = {3}, bool go = {1}> { y, all = Loop (m, go, x)
-        <body = b (int64 i, bool c, float[] v) => (bool d, float[] u, float[] s) { d = Identity(c) u = Add(v, x)
-        s = Tanh(u) }> }""",
-]
 SESSIONS = [
     "step 3\nregs\nprint row\nback\nlist\ndims\nasm\ninfo\nhelp break\nphase\nphase\nnext\nrestart\nquit",
     "break next_row if length > 2\nwatch i\ncontinue\nbacktrace\nup\ndown\nfinish\ndelete 1\nrun\nprint row[1:, ...]",
@@ -44,13 +34,39 @@ EXPRESSIONS = [
     "p, q = top_k(concat([x, s[0]], 1), len(x))",
     "call next_row([1, n]) if 0 <= five < 9 and not inf",
     "five = np.clip(float32[2, 3].sum(), 1e3, 'nan') << 1",
-    'x = kernel softmax(x) {axis = 0}',
+    "x = kernel softmax(x) {axis = 0}",
     '{"op": "reshape", "args": ["x", {"dims": ["n - 2", -1]}]}',
 ]
 
 
+def typed_programs() -> Iterator[bytes]:
+    """Strings, tiny numbers, optionals, maps and trees."""
+    constants = {
+        "s": {"dtype": "string", "shape": [2], "data": ["a é", "7"]},
+        "e": {"dtype": "float8_e4m3fn", "shape": [2], "data": [0.5, "nan"]},
+        "q": {"dtype": "int4", "shape": [2], "data": [-8, 7]},
+    }
+    inputs = [
+        {"name": "x", "dtype": "float32", "shape": ["n", 2]},
+        {"name": "m", "dtype": "float32", "kind": "string_map"},
+        {"name": "o", "dtype": "int4", "kind": "optional_tensor"},
+    ]
+    trees = ["x", [0], [[1, -1, 1, 1], [0, -2, -1, 0]], [[-1, 0.5], [0, 0]], [0, 1, 2], [0, 0], [10, 20]]
+    for op, args, attrs in [
+        ("tree_ensemble", trees, {"features": 2, "outputs": 1}),
+        ("regex_match", ["s"], {"pattern": r"(a|\d)+ ?\pL*"}),
+        ("map_construct", ["s", "e"], {}),
+        ("map_keys", ["m"], {}),
+        ("optional_has_value", ["o"], {}),
+        ("cast", ["q"], {"dtype": "float4_e2m1fn"}),
+    ]:
+        main = {"inputs": inputs, "outputs": ["y"], "code": [{"op": op, "args": args, "out": "y", "attrs": attrs}]}
+        yield json.dumps({"shapevm": 1, "constants": constants, "functions": {"main": main}}).encode()
+
+
 def programs() -> Iterator[bytes]:
     """The examples, and each fixture instruction that reads only inputs, with the inputs as defaults."""
+    yield from typed_programs()
     yield from (path.read_bytes() for path in ROOT.glob("examples/*.json"))
     for path in FIXTURES.glob("*.json"):
         main = json.loads(path.read_text())["functions"]["main"]
@@ -67,11 +83,6 @@ def programs() -> Iterator[bytes]:
             inputs = [entry | {"default": entry["name"]} for entry in main["inputs"] if entry["name"] in names]
             function = {"inputs": inputs, "outputs": np.ravel(instruction["out"]).tolist(), "code": [instruction]}
             yield json.dumps({"shapevm": 1, "constants": constants, "functions": {"main": function}}).encode()
-
-
-def models() -> Iterator[bytes]:
-    for graph in GRAPHS:
-        yield onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> g {graph}').SerializeToString()
 
 
 def arrays() -> Iterator[bytes]:
@@ -126,7 +137,7 @@ def fuzz(build: Path, target: str, seconds: int) -> bool:
     dictionary.write_bytes(b"".join(b'"%s"\n' % word for word in sorted(words)))
     flags = [f"-max_total_time={seconds}", f"-dict={dictionary}", f"-artifact_prefix={build}/{target}-", "-timeout=60"]
     # A size that the machine cannot give is an error for the library to report, not a finding.
-    flags += ["-max_len=4096", "-malloc_limit_mb=100000000", "-print_final_stats=1"]
+    flags += [f"-max_len={LONGEST}", "-malloc_limit_mb=100000000", "-print_final_stats=1"]
     # With this many features, the entropic schedule's bookkeeping takes nine tenths of the time.
     flags += ["-entropic=0", "-print_funcs=0"]
     environment = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=256"} | dict(os.environ)

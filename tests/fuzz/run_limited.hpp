@@ -12,7 +12,11 @@ inline void run_once(shapevm::VM& vm, std::int64_t size) {
   using namespace shapevm;
   std::vector<NamedTensor> inputs;
   for (const ValueInfo& input : vm.program().inputs()) {
-    if (input.default_value) continue;
+    if (input.default_value || is_optional(input.kind)) continue;
+    if (const std::optional<DType> keys = key_dtype(input.kind)) {
+      inputs.push_back({input.name, Tensor::map(Tensor::zeros(*keys, {size}), Tensor::zeros(input.dtype, {size}))});
+      continue;
+    }
     std::vector<std::int64_t> shape;
     double count = 1;
     for (const Dimension& dimension : input.shape.value_or(std::vector<Dimension>(2))) {
@@ -20,7 +24,9 @@ inline void run_once(shapevm::VM& vm, std::int64_t size) {
       count *= static_cast<double>(shape.back());
     }
     if (count > 1e5) return;
-    inputs.push_back({input.name, Tensor::zeros(input.dtype, shape)});
+    const Tensor zeros = Tensor::zeros(input.dtype, shape);
+    const bool is_sequence = input.kind == ValueKind::sequence;
+    inputs.push_back({input.name, is_sequence ? Tensor::sequence(input.dtype, {&zeros, 1}) : zeros});
   }
   for (const auto& [name, value] : vm.run(inputs)) touch(value);
 }
