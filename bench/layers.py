@@ -12,11 +12,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnxruntime
-
 import onnx
-import shapevm
+import onnxruntime
 from onnx import helper, numpy_helper
+
+import shapevm
 
 rng = np.random.default_rng(0)
 

@@ -8,11 +8,10 @@ from typing import Any
 
 import models
 import numpy as np
+import onnx
 from limits import Work
 from rows import Row, normal
 from runtimes import Feed
-
-import onnx
 
 PROSE = (
     "A clock maker kept two ledgers: one for the hours that she billed, and one for the hours that the work took. "
@@ -81,7 +80,7 @@ def phonemes(count: int) -> Any:
 
 
 def piper(path: Path) -> Row:
-    without_noise = np.float32([0, 1, 0])
+    without_noise = np.array([0, 1, 0], np.float32)
     feeds = [{"input": phonemes(n), "input_lengths": np.array([n]), "scales": without_noise} for n in (55, 80)]
     return Row(path, feeds)
 
@@ -92,7 +91,11 @@ def kokoro(path: Path) -> Row:
         sound = outputs[0].ravel()
         return np.abs(np.fft.rfft(sound[: sound.size // 120 * 120].reshape(-1, 120))).mean(axis=0)
 
-    feed = {"input_ids": np.pad(phonemes(14), [(0, 0), (1, 1)]), "style": normal(1, 256) / 10, "speed": np.float32([1])}
+    feed = {
+        "input_ids": np.pad(phonemes(14), [(0, 0), (1, 1)]),
+        "style": normal(1, 256) / 10,
+        "speed": np.ones(1, np.float32),
+    }
     return Row(path, [feed], answer=mean_spectrum, tolerance=0.1)
 
 

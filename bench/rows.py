@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from limits import Work
 from runtimes import Feed
-
-import onnx
 
 
 @dataclass(frozen=True)

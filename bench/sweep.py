@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from runtimes import load_onnxruntime, load_shapevm
 from sweep_cases import Case, Weight, cases
 
-import onnx
 import shapevm
 
 SLOWEST = 2.0

@@ -199,7 +199,7 @@ def layers() -> Iterator[Case]:
     yield Case("Gemm", x(32, 512), w(1000, 512), w(1000), transB=1)
     yield Case("MatMulInteger", ids(255, 128, 384, dtype="uint8"), w(384, 384, dtype="int8", low=-60, high=60))
     yield Case("Einsum", x(12, 64, 64), x(12, 64, 64), equation="hqd,hkd->hqk")
-    for shape, weights, attrs in [
+    convolutions: list[tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = [
         ((1, 32, 28, 28), (32, 32, 3, 3), {"pads": [1] * 4}),
         ((1, 3, 112, 112), (16, 3, 3, 3), {"strides": [2, 2]}),
         ((1, 3, 224, 224), (48, 3, 16, 16), {"strides": [16, 16]}),
@@ -208,8 +208,9 @@ def layers() -> Iterator[Case]:
         ((1, 64, 512, 1), (64, 64, 5, 1), {}),
         ((1, 64, 500), (64, 64, 3), {"dilations": [5]}),
         ((1, 1, 16_000), (1, 1, 31), {}),
-    ]:
-        yield Case("Conv", x(*shape), w(*weights), **attrs)
+    ]
+    for shape, kernel, attrs in convolutions:
+        yield Case("Conv", x(*shape), w(*kernel), **attrs)
     yield Case("ConvTranspose", x(1, 64, 200), w(64, 32, 16), strides=[8])
     yield Case("ConvTranspose", x(1, 32, 28, 28), w(32, 16, 2, 2), strides=[2, 2])
     for shape, taps, step in [

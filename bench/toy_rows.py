@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 from limits import Work
+from onnx import helper, numpy_helper
 from rows import Row, normal
 from runtimes import Feed
-
-import onnx
-from onnx import helper, numpy_helper
 
 MASKED = ("mask bool 1,1,s,s; x float b,12,s,s", "y float b,12,s,s")
 FILL = np.float32(-1e4)

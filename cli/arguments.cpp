@@ -49,7 +49,8 @@ void add_bytes(CLI::App& app, const std::string& name, const std::string& help, 
   });
 }
 
-void add_repeated(CLI::App& app, const std::string& name, const std::string& type, const std::string& help, std::vector<std::string>& values) {
+void add_repeated(CLI::App& app, const std::string& name, const std::string& type, const std::string& help,
+                  std::vector<std::string>& values) {
   app.add_option(name, values, help + " (may be repeated)")->type_name(type)->allow_extra_args(false);
 }
 
@@ -90,8 +91,10 @@ void add_assignments(CLI::App& app, Arguments& arguments, const std::string& for
 }
 
 void add_inputs(CLI::App& app, Arguments& arguments) {
-  add_assignments(app, arguments, "NAME=VALUE", "An input: a file, a JSON literal such as [[1,2],[3,4]], or zeros:2x3, ones:2x3 or random:2x3");
-  app.add_option("--inputs", arguments.inputs_file, "Inputs by name: a .npz, safetensors or JSON file, or a folder")->type_name("FILE");
+  add_assignments(app, arguments, "NAME=VALUE",
+                  "An input: a file, a JSON literal such as [[1,2],[3,4]], or zeros:2x3, ones:2x3 or random:2x3");
+  app.add_option("--inputs", arguments.inputs_file, "Inputs by name: a .npz, safetensors or JSON file, or a folder")
+      ->type_name("FILE");
 }
 
 void add_run_controls(CLI::App& app, Arguments& arguments) {
@@ -111,7 +114,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& run = add(Command::run, "run", "Run a program, and print or save its outputs");
   add_program(run, arguments);
   add_inputs(run, arguments);
-  run.add_option("-o", arguments.destination, "Save the outputs: a folder of .npy files, or one .npz, .safetensors or .npy file")
+  run.add_option("-o", arguments.destination,
+                 "Save the outputs: a folder of .npy files, or one .npz, .safetensors or .npy file")
       ->type_name("DIR|FILE");
   add_repeated(run, "--output", "NAME", "Return this register too", arguments.extra_outputs);
   run.add_flag("--all-registers", arguments.all_registers, "Return every register, for 'compare --expect'");
@@ -129,8 +133,12 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_program(compare, arguments);
   add_inputs(compare, arguments);
   add_sizes(compare, arguments);
-  compare.add_option("--expect", arguments.expected_file, "Tensors by register name (default: the run with -O0 --isa portable)")->type_name("FILE");
-  add_value(compare, "--rtol", "X", "The relative tolerance (default: 2e-4, or more for 16-bit floats)", "a number of 0 or more",
+  compare
+      .add_option("--expect", arguments.expected_file,
+                  "Tensors by register name (default: the run with -O0 --isa portable)")
+      ->type_name("FILE");
+  add_value(compare, "--rtol", "X", "The relative tolerance (default: 2e-4, or more for 16-bit floats)",
+            "a number of 0 or more",
             [&](const std::string& text) { return (arguments.relative_tolerance = amount_in(text)).has_value(); });
   add_value(compare, "--atol", "X", "The absolute tolerance (default: 1e-7)", "a number of 0 or more",
             [&](const std::string& text) { return (arguments.absolute_tolerance = amount_in(text)).has_value(); });
@@ -143,10 +151,16 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   CLI::Option* lowered = dump.add_flag("--lowered", arguments.lowered, "Its regions, fused kernels and memory plan");
   CLI::Option* assembly = dump.add_flag("--asm", arguments.assembly, "Its generated code")->excludes(lowered);
   CLI::Option* dot = dump.add_flag("--dot", arguments.dot, "A Graphviz drawing")->excludes(lowered)->excludes(assembly);
-  CLI::Option* around = dump.add_option("--around", arguments.around, "Draw only what lies near this register")->type_name("NAME")->needs(dot);
+  CLI::Option* around = dump.add_option("--around", arguments.around, "Draw only what lies near this register")
+                            ->type_name("NAME")
+                            ->needs(dot);
   add_value(dump, "--distance", "N", "How many instructions before and after it (default: 3)", "a count",
-            [&](const std::string& text) { return (arguments.distance = count_in(text, 0)).has_value(); })->needs(around);
-  dump.add_flag("--full-names", arguments.full_names, "Shorten no name")->excludes(lowered)->excludes(assembly)->excludes(dot);
+            [&](const std::string& text) { return (arguments.distance = count_in(text, 0)).has_value(); })
+      ->needs(around);
+  dump.add_flag("--full-names", arguments.full_names, "Shorten no name")
+      ->excludes(lowered)
+      ->excludes(assembly)
+      ->excludes(dot);
 
   CLI::App& shapes = add(Command::shapes, "shapes", "Print every register's shape without running");
   add_program(shapes, arguments);

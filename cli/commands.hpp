@@ -20,7 +20,8 @@ void bench(const Arguments& arguments);
 void import_model(const Arguments& arguments);
 
 /// The REPL, stopped before `position` of the entry function, with `expected` as a register if it is set.
-void repl_at(const Arguments& arguments, const Program& program, std::span<const NamedTensor> inputs, std::int64_t position, const Tensor& expected);
+void repl_at(const Arguments& arguments, const Program& program, std::span<const NamedTensor> inputs,
+             std::int64_t position, const Tensor& expected);
 
 LoadOptions load_options(const Arguments& arguments);
 void add_plugin(const std::string& path, LoadOptions& options);

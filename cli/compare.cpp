@@ -21,11 +21,14 @@ ExitStatus compare(const Arguments& arguments) {
   } else {
     fill_inputs(program, inputs, arguments);
   }
-  const CompareOptions options{arguments.relative_tolerance, arguments.absolute_tolerance.value_or(CompareOptions().absolute)};
-  const Comparison comparison = arguments.expected_file.empty() ? shapevm::compare(program, inputs, options) : shapevm::compare(program, inputs, expected, options);
+  const CompareOptions options{arguments.relative_tolerance,
+                               arguments.absolute_tolerance.value_or(CompareOptions().absolute)};
+  const Comparison comparison = arguments.expected_file.empty() ? shapevm::compare(program, inputs, options)
+                                                                : shapevm::compare(program, inputs, expected, options);
   fmt::print("{}", comparison.report);
   if (!comparison.first) return success;
-  if (arguments.opens_repl) repl_at(arguments, program, inputs, comparison.registers[*comparison.first].location.position, comparison.expected);
+  if (arguments.opens_repl)
+    repl_at(arguments, program, inputs, comparison.registers[*comparison.first].location.position, comparison.expected);
   return failure;
 }
 

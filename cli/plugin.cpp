@@ -19,13 +19,15 @@ void add_plugin(const std::string& path, LoadOptions& options) {
     return reinterpret_cast<decltype(&shapevm_plugin_cpp)>(entry)(options);
   }
   void* entry = dlsym(library, "shapevm_plugin");
-  if (entry == nullptr) refuse("{} is no plugin: it defines neither shapevm_plugin nor shapevm_plugin_cpp", quote(path));
+  if (entry == nullptr)
+    refuse("{} is no plugin: it defines neither shapevm_plugin nor shapevm_plugin_cpp", quote(path));
   shapevm_options handle{options};
   shapevm_error* error = nullptr;
   const shapevm_status status = reinterpret_cast<decltype(&shapevm_plugin)>(entry)(&handle, &error);
   const std::unique_ptr<shapevm_error, decltype(&shapevm_error_free)> owner(error, shapevm_error_free);
   if (status != SHAPEVM_OK) {
-    refuse("the plugin {} failed: {}", quote(path), error != nullptr ? shapevm_error_message(error) : cat({"status ", status}));
+    refuse("the plugin {} failed: {}", quote(path),
+           error != nullptr ? shapevm_error_message(error) : cat({"status ", status}));
   }
   options = handle.value;
 }

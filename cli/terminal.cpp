@@ -10,8 +10,8 @@
 
 #include "cli/commands.hpp"
 #include "cli/inputs/tensor_files.hpp"
-#include "cli/repl/session.hpp"
 #include "cli/inputs/values.hpp"
+#include "cli/repl/session.hpp"
 #include "cli/words.hpp"
 #include "shapevm/compare.hpp"
 
@@ -177,12 +177,16 @@ LoadOptions for_stepping(const Arguments& arguments) {
   return load_options(arguments).optimize(arguments.lowered && arguments.optimization > 0).keep_listings(true);
 }
 
-Debugger::Mode mode_of(const Arguments& arguments) { return arguments.lowered ? Debugger::Mode::lowered : Debugger::Mode::source; }
+Debugger::Mode mode_of(const Arguments& arguments) {
+  return arguments.lowered ? Debugger::Mode::lowered : Debugger::Mode::source;
+}
 
-void converse(Debugger& debugger, const Arguments& arguments, const std::optional<Program>& program, std::string_view greeting = {}) {
+void converse(Debugger& debugger, const Arguments& arguments, const std::optional<Program>& program,
+              std::string_view greeting = {}) {
   if (arguments.history_limit) debugger.set_history_limit(*arguments.history_limit);
   const auto load = [&arguments](const std::string& path) { return load_program(path, for_stepping(arguments)); };
-  Session session(debugger, {.program = program, .path = arguments.program, .mode = mode_of(arguments), .load = load}, write_styled);
+  Session session(debugger, {.program = program, .path = arguments.program, .mode = mode_of(arguments), .load = load},
+                  write_styled);
   const InterruptScope interrupts(session);
   session.greet(greeting);
   isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) ? read_terminal(session) : read_pipe(session);
@@ -194,9 +198,12 @@ void repl(const Arguments& arguments) {
   if (arguments.program.empty()) {
     Debugger debugger(for_stepping(arguments));
     const auto any_dtype = [](std::string_view) { return std::nullopt; };
-    const auto own_name = [](const std::string& stem, const std::string& inside) { return inside.empty() ? stem : inside; };
+    const auto own_name = [](const std::string& stem, const std::string& inside) {
+      return inside.empty() ? stem : inside;
+    };
     if (!arguments.inputs_file.empty()) {
-      for (const auto& [name, value] : read_tensors(arguments.inputs_file, any_dtype, own_name)) debugger.set(name, value);
+      for (const auto& [name, value] : read_tensors(arguments.inputs_file, any_dtype, own_name))
+        debugger.set(name, value);
     }
     return converse(debugger, arguments, std::nullopt);
   }
@@ -207,7 +214,8 @@ void repl(const Arguments& arguments) {
   converse(debugger, arguments, program);
 }
 
-void repl_at(const Arguments& arguments, const Program& program, std::span<const NamedTensor> inputs, std::int64_t position, const Tensor& expected) {
+void repl_at(const Arguments& arguments, const Program& program, std::span<const NamedTensor> inputs,
+             std::int64_t position, const Tensor& expected) {
   Debugger debugger(program, inputs);
   if (debugger.current() && debugger.current()->location.position < position) debugger.until(std::to_string(position));
   const std::vector<std::string> registers = register_names(program);
@@ -215,7 +223,9 @@ void repl_at(const Arguments& arguments, const Program& program, std::span<const
   std::string name = "expected";
   while (std::ranges::count(registers, name) + std::ranges::count(constants, name) > 0) name += '_';
   if (expected) debugger.set(name, expected);
-  converse(debugger, arguments, program, fmt::format("\nStopped before it.{}", expected ? fmt::format(" What was expected is in {}.", quote(name)) : ""));
+  converse(
+      debugger, arguments, program,
+      fmt::format("\nStopped before it.{}", expected ? fmt::format(" What was expected is in {}.", quote(name)) : ""));
 }
 
 }  // namespace shapevm::cli

@@ -118,7 +118,8 @@ class Runs {
 
 class Comparer {
  public:
-  Comparer(const Program& program, const Runs& runs, std::span<const NamedTensor> expected, const CompareOptions& options)
+  Comparer(const Program& program, const Runs& runs, std::span<const NamedTensor> expected,
+           const CompareOptions& options)
       : program_(program), runs_(runs), options_(options) {
     const bytecode::ShortNames names(program.state().source());
     for (const auto& [name, value] : expected) add_flat(expected_, std::string(names.expanded(name)), value);
@@ -157,7 +158,8 @@ class Comparer {
       result_.registers.push_back(std::move(row));
     };
     if (const auto wanted = expected_.find(one.name); wanted != expected_.end()) {
-      return add(one.name, value.is_sequence() ? RegisterComparison{.mismatch = "it is no tensor"} : api::difference(value, wanted->second, options_));
+      return add(one.name, value.is_sequence() ? RegisterComparison{.mismatch = "it is no tensor"}
+                                               : api::difference(value, wanted->second, options_));
     }
     const std::span<const Tensor> items = value.items();
     for (std::size_t i = 0; value.is_sequence() && i <= items.size(); ++i) {
@@ -165,7 +167,8 @@ class Comparer {
       const auto wanted = expected_.find(name);
       if (wanted == expected_.end() && (i == 0 || i == items.size())) return;
       if (wanted == expected_.end() || i == items.size()) {
-        return add(name, {.mismatch = cat({"the sequence has ", items.size(), " items, and ", i == items.size() ? "more" : "fewer", " are expected"})});
+        return add(name, {.mismatch = cat({"the sequence has ", items.size(), " items, and ",
+                                           i == items.size() ? "more" : "fewer", " are expected"})});
       }
       add(name, api::difference(items[i], wanted->second, options_));
     }
@@ -230,16 +233,24 @@ Comparison compare(const Program& program, std::span<const NamedTensor> inputs, 
   for (const Register& one : registers_of(program.state().entry())) {
     const auto saved = std::ranges::find(expected, one.name, &NamedTensor::name);
     if (one.position >= 0) break;
-    if (saved != expected.end() && std::ranges::count(given, one.name, &NamedTensor::name) == 0) given.push_back(*saved);
+    if (saved != expected.end() && std::ranges::count(given, one.name, &NamedTensor::name) == 0)
+      given.push_back(*saved);
   }
   const Runs runs(program, given, options.poll);
-  Comparison comparison = Comparer(program, runs, expected, options).compare(runs.all_registers(runs.options(false)), "the expected tensors");
+  Comparison comparison = Comparer(program, runs, expected, options)
+                              .compare(runs.all_registers(runs.options(false)), "the expected tensors");
   const auto is_computed = [](const RegisterComparison& one) { return one.location.position >= 0; };
-  const auto is_output = [&](const RegisterComparison& one) { return std::ranges::count(program.state().entry().outputs, one.name) > 0; };
-  if (comparison.first || std::ranges::any_of(comparison.registers, is_computed) || std::ranges::any_of(comparison.registers, is_output)) return comparison;
+  const auto is_output = [&](const RegisterComparison& one) {
+    return std::ranges::count(program.state().entry().outputs, one.name) > 0;
+  };
+  if (comparison.first || std::ranges::any_of(comparison.registers, is_computed) ||
+      std::ranges::any_of(comparison.registers, is_output))
+    return comparison;
   const std::string example = comparison.unmatched.empty() ? "" : comparison.unmatched[0];
-  throw Error(ErrorCode::invalid_argument, cat({"no expected tensor has the name of a register that the run sets", example.empty() ? "" : ": one is ",
-                                                example.empty() ? "" : quote(example) + suggestion(example, register_names(program))}));
+  throw Error(
+      ErrorCode::invalid_argument,
+      cat({"no expected tensor has the name of a register that the run sets", example.empty() ? "" : ": one is ",
+           example.empty() ? "" : quote(example) + suggestion(example, register_names(program))}));
 }
 
 Comparison compare(const Program& program, std::span<const NamedTensor> inputs, const CompareOptions& options) {

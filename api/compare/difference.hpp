@@ -12,6 +12,7 @@ namespace shapevm::api {
 RegisterComparison difference(const Tensor& actual, const Tensor& expected, const CompareOptions& options);
 
 /// `reference` says where the expected tensors came from, such as "the expected tensors".
-std::string comparison_report(const Comparison& comparison, const bytecode::Program& program, std::string_view reference);
+std::string comparison_report(const Comparison& comparison, const bytecode::Program& program,
+                              std::string_view reference);
 
 }  // namespace shapevm::api

@@ -25,7 +25,8 @@ struct Trigger {
 
 /// The instructions that `where` names, never labels. A bare position is in function `current`. Throws if there is
 /// none.
-std::vector<Place> find_places(const bytecode::Program& program, const bytecode::ShortNames& names, std::uint32_t current, std::string_view where);
+std::vector<Place> find_places(const bytecode::Program& program, const bytecode::ShortNames& names,
+                               std::uint32_t current, std::string_view where);
 
 /// The names of all registers, in all functions.
 std::vector<std::string> register_names(const bytecode::Program& program);

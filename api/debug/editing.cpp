@@ -30,12 +30,14 @@ Tensor settled(Evaluator& evaluator, Value value, const Tensor* old) {
   if (old == nullptr || old->is_sequence() || value.tensor.is_sequence()) {
     return evaluator.converted(value, expression::natural_dtype(value)).tensor;
   }
-  if (value.is_literal || (is_integer(dtype) && is_integer(old->dtype()))) return expression::stored_as(value.tensor, old->dtype());
+  if (value.is_literal || (is_integer(dtype) && is_integer(old->dtype())))
+    return expression::stored_as(value.tensor, old->dtype());
   return is_float(dtype) && is_float(old->dtype()) ? evaluator.converted(value, old->dtype()).tensor : value.tensor;
 }
 
 /// An instruction as a file has it. `outs` gets the names that it sets.
-Value run_written(std::string_view text, const expression::Scope& scope, expression::Runner& runner, std::vector<Node>& targets) {
+Value run_written(std::string_view text, const expression::Scope& scope, expression::Runner& runner,
+                  std::vector<Node>& targets) {
   bytecode::Instruction instruction = bytecode::parse_instruction(text);
   for (const char* control : {"", "jump", "branch", "return"}) {
     if (instruction.op == control) refuse("labels, jumps, branches and returns cannot be evaluated");
@@ -48,7 +50,8 @@ Value run_written(std::string_view text, const expression::Scope& scope, express
   std::vector<NamedTensor> inputs;
   for (const std::string& name : names) {
     if (std::ranges::count(inputs, name, &NamedTensor::name) > 0) continue;
-    inputs.push_back({name, Evaluator(runner, scope).as_tensor(scope.find(name).value_or(expression::named(name))).tensor});
+    inputs.push_back(
+        {name, Evaluator(runner, scope).as_tensor(scope.find(name).value_or(expression::named(name))).tensor});
   }
   for (const std::string& out : instruction.outs) targets.push_back({Node::Kind::name, out});
   if (targets.empty()) {
@@ -69,7 +72,8 @@ Value run_written(std::string_view text, const expression::Scope& scope, express
 /// Registers and constants, then the dimensions of the frame and of its callers, then the last result.
 class Debugger::State::FrameScope final : public expression::Scope {
  public:
-  FrameScope(State& state, std::size_t frame, bool is_condition) : state_(state), frame_(frame), is_condition_(is_condition) {}
+  FrameScope(State& state, std::size_t frame, bool is_condition)
+      : state_(state), frame_(frame), is_condition_(is_condition) {}
 
   std::optional<Value> find(std::string_view name) const override {
     if (const Tensor* tensor = state_.find(name, frame_)) return Value{*tensor};
@@ -134,7 +138,8 @@ Debugger::State::Outcome Debugger::State::evaluate(std::string_view text, std::s
   std::vector<Node> targets;
   Value value;
   std::vector<std::string> labels;
-  if (const std::size_t first = text.find_first_not_of(" \t\r\n"); first != std::string_view::npos && text[first] == '{') {
+  if (const std::size_t first = text.find_first_not_of(" \t\r\n");
+      first != std::string_view::npos && text[first] == '{') {
     value = run_written(text, scope, engine->runner, targets);
   } else {
     expression::Statement statement = expression::parse_statement(text, known_names());
@@ -158,7 +163,8 @@ Debugger::State::Outcome Debugger::State::evaluate(std::string_view text, std::s
   const Values values = results_of(value);
   if (!targets.empty() && !may_change) refuse("nothing may be set here");
   if (!targets.empty() && targets.size() != values.size()) {
-    refuse(cat({"there ", targets.size() == 1 ? "is 1 name" : cat({"are ", targets.size(), " names"}), " for ", values.size(), values.size() == 1 ? " result" : " results"}));
+    refuse(cat({"there ", targets.size() == 1 ? "is 1 name" : cat({"are ", targets.size(), " names"}), " for ",
+                values.size(), values.size() == 1 ? " result" : " results"}));
   }
   std::vector<NamedTensor> results;
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -167,19 +173,22 @@ Debugger::State::Outcome Debugger::State::evaluate(std::string_view text, std::s
       // A dtype is a word, and is shown as one.
       const bool is_dtype = !values[i].tensor && values[i].word && dtype_named(*values[i].word);
       const std::string_view word = is_dtype ? std::string_view(*values[i].word) : "";
-      results.push_back({name, is_dtype ? Tensor::strings(Tensor::Shape(), {&word, 1}) : api::deep_copy(settled(evaluator, values[i], nullptr))});
+      results.push_back({name, is_dtype ? Tensor::strings(Tensor::Shape(), {&word, 1})
+                                        : api::deep_copy(settled(evaluator, values[i], nullptr))});
       continue;
     }
     const bool is_part = targets[i].kind == Node::Kind::subscript;
     const std::string& name = (is_part ? targets[i].children[0] : targets[i]).word;
-    const bool is_users = !find_register(name, frame) && std::ranges::count(user_registers, name, &NamedTensor::name) > 0;
+    const bool is_users =
+        !find_register(name, frame) && std::ranges::count(user_registers, name, &NamedTensor::name) > 0;
     const Value whole = is_part ? evaluator.with_part(targets[i], values[i]) : values[i];
     results.push_back({name, api::deep_copy(settled(evaluator, whole, is_users ? nullptr : find(name, frame)))});
     check_settable(name, results.back().value, frame);
   }
   if (targets.empty() && may_change) {
     Values kept;
-    for (std::size_t i = 0; i < values.size(); ++i) kept.push_back(values[i].is_literal ? values[i] : Value{api::deep_copy(results[i].value)});
+    for (std::size_t i = 0; i < values.size(); ++i)
+      kept.push_back(values[i].is_literal ? values[i] : Value{api::deep_copy(results[i].value)});
     if (!kept.empty()) last_result = kept.size() == 1 ? kept[0] : Value{.items = kept, .holds_results = true};
   }
   return {std::move(results), !targets.empty()};
@@ -191,12 +200,13 @@ void Debugger::State::check_settable(std::string_view name, const Tensor& value,
   const bool is_register = find_register(name, frame).has_value();
   const Tensor* old = find(name, frame);
   if (!is_register && std::ranges::count(user_registers, name, &NamedTensor::name) > 0) return;
-  if (old == nullptr && !is_register && std::ranges::count(history().dimensions()[frame], name, &DimensionValue::name) > 0) {
+  if (old == nullptr && !is_register &&
+      std::ranges::count(history().dimensions()[frame], name, &DimensionValue::name) > 0) {
     refuse(cat({quote(name), " is a dimension: set an input that has it"}));
   }
   if (old != nullptr && (old->dtype() != value.dtype() || old->is_sequence() != value.is_sequence())) {
-    refuse(cat({is_register ? "register " : "constant ", quote(name), " must stay ", old->is_sequence() ? "a " : "", type_prefix(old->kind()),
-                old->dtype(), ", and cannot take ", api::info_of({}, value).type_text()}));
+    refuse(cat({is_register ? "register " : "constant ", quote(name), " must stay ", old->is_sequence() ? "a " : "",
+                type_prefix(old->kind()), old->dtype(), ", and cannot take ", api::info_of({}, value).type_text()}));
   }
 }
 

@@ -106,7 +106,8 @@ void History::edit(std::size_t frame, std::uint32_t reg, Tensor value) {
   const std::vector<bytecode::Input>& inputs = executable_.source.functions[machine_.stack()[frame].function].inputs;
   if (reg < inputs.size() && inputs[reg].shape && inputs[reg].shape->size() == target.shape().size()) {
     for (std::size_t axis = 0; axis < target.shape().size(); ++axis) {
-      const auto bound = std::ranges::find(dimensions_[frame], (*inputs[reg].shape)[axis].symbol, &DimensionValue::name);
+      const auto bound =
+          std::ranges::find(dimensions_[frame], (*inputs[reg].shape)[axis].symbol, &DimensionValue::name);
       if (bound != dimensions_[frame].end()) *bound = {bound->name, target.shape()[axis]};
     }
   }
@@ -142,11 +143,13 @@ void History::take_over(const History& other) {
 }
 
 std::span<const History::Overwritten> History::overwritten() const {
-  return std::find_if(changes_.rbegin(), changes_.rend(), [](const Change& one) { return !one.edited_frame; })->registers;
+  return std::find_if(changes_.rbegin(), changes_.rend(), [](const Change& one) { return !one.edited_frame; })
+      ->registers;
 }
 
 std::optional<vm::Site> History::last_step() const {
-  const auto start = std::find_if(changes_.rbegin(), changes_.rend(), [](const Change& one) { return one.starts_step; });
+  const auto start =
+      std::find_if(changes_.rbegin(), changes_.rend(), [](const Change& one) { return one.starts_step; });
   return start == changes_.rend() ? std::nullopt : std::optional(start->site);
 }
 

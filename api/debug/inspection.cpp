@@ -3,8 +3,8 @@
 
 #include "api/debug/state.hpp"
 #include "compiler/reports/listing.hpp"
-#include "core/files/weight_memory.hpp"
 #include "compiler/verify/size_operands.hpp"
+#include "core/files/weight_memory.hpp"
 #include "core/text.hpp"
 #include "vm/float_mode.hpp"
 
@@ -45,7 +45,9 @@ StepInfo Debugger::State::describe(Extent extent) const {
   const vm::Function& function = executable().functions[extent.site.function];
   // A region that starts with the entry checks is shown at its first real instruction.
   vm::Site first = extent.site;
-  const auto is_added = [](const vm::Instruction& one) { return one.opcode == vm::Opcode::enter || compiler::is_preparation(one); };
+  const auto is_added = [](const vm::Instruction& one) {
+    return one.opcode == vm::Opcode::enter || compiler::is_preparation(one);
+  };
   while (is_added(instruction_at(first)) && first.pc + 1 < extent.end) ++first.pc;
   const auto is_prepared = [&](std::uint32_t reg) {
     const auto sets = [&](const vm::Instruction& one) { return is_hidden_result(function, one) && one.outs[0] == reg; };
@@ -150,7 +152,8 @@ std::vector<Location> Debugger::backtrace() const {
   for (std::size_t frame = stack.size(); frame-- > 0;) {
     const vm::Site at = stack[frame];
     const bool is_next = frame + 1 == stack.size() && !state_->is_lowered;
-    for (Location& location : vm::locations_of(state_->executable(), {at.function, is_next ? state_->usual_extent(at).end - 1 : at.pc}))
+    for (Location& location :
+         vm::locations_of(state_->executable(), {at.function, is_next ? state_->usual_extent(at).end - 1 : at.pc}))
       locations.push_back(std::move(location));
   }
   return locations;
@@ -178,8 +181,8 @@ std::vector<SourceLine> Debugger::listing(std::string_view function) const {
   const State::Extent extent = state.next_extent();
   for (std::uint32_t pc = extent.site.pc; pc < extent.end; ++pc) {
     const vm::Instruction& instruction = state.instruction_at({extent.site.function, pc});
-    if (instruction.opcode != vm::Opcode::enter && !compiler::is_preparation(instruction) && instruction.origin.function == index &&
-        instruction.origin.position < lines.size()) {
+    if (instruction.opcode != vm::Opcode::enter && !compiler::is_preparation(instruction) &&
+        instruction.origin.function == index && instruction.origin.position < lines.size()) {
       lines[instruction.origin.position].is_current = true;
     }
   }

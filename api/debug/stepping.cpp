@@ -248,17 +248,22 @@ Stop Debugger::resume_back() { return state_->run_backwards(); }
 Stop Debugger::until(std::string_view where, std::string_view condition) {
   State& state = *state_;
   state.require_idle();
-  const vm::Origin here = state.instruction_at({state.site().function, state.usual_extent(state.site()).end - 1}).origin;
-  api::Trigger goal = state.make_trigger({0, false, where.empty() ? "0" : std::string(where), std::string(condition)}, here.function);
+  const vm::Origin here =
+      state.instruction_at({state.site().function, state.usual_extent(state.site()).end - 1}).origin;
+  api::Trigger goal =
+      state.make_trigger({0, false, where.empty() ? "0" : std::string(where), std::string(condition)}, here.function);
   if (goal.reason == Stop::Reason::breakpoint) goal.reason = Stop::Reason::step;
   if (where.empty()) {
     goal.places.clear();
     const std::size_t end = state.executable().source.functions[here.function].code.size();
-    for (std::uint32_t position = here.position + 1; position <= end; ++position) goal.places.emplace_back(here.function, position);
+    for (std::uint32_t position = here.position + 1; position <= end; ++position)
+      goal.places.emplace_back(here.function, position);
   }
   struct Temporary {
     std::vector<api::Trigger>& triggers;
-    ~Temporary() { std::erase_if(triggers, [](const api::Trigger& trigger) { return trigger.info.id == 0; }); }
+    ~Temporary() {
+      std::erase_if(triggers, [](const api::Trigger& trigger) { return trigger.info.id == 0; });
+    }
   } const temporary{state.triggers};
   state.triggers.push_back(std::move(goal));
   return state.run(where.empty() ? state.machine().stack().size() - 1 : 0);

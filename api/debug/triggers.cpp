@@ -30,7 +30,8 @@ api::Trigger Debugger::State::make_trigger(Breakpoint info, std::uint32_t functi
   if (trigger.info.is_watch) {
     const std::vector<std::string> all = api::register_names(source);
     if (std::ranges::count(all, names.expanded(where)) == 0) {
-      throw Error(ErrorCode::invalid_argument, cat({"the program has no register ", quote(where), suggestion(where, all)}));
+      throw Error(ErrorCode::invalid_argument,
+                  cat({"the program has no register ", quote(where), suggestion(where, all)}));
     }
     trigger.reason = Stop::Reason::watch;
   } else if (where == "nan" || where == "inf") {
@@ -56,7 +57,8 @@ bool Debugger::State::fires(api::Trigger& trigger, Stop& stop) {
       return true;
     }
     // Running on would hide that the condition was never tested.
-    stop.error = Error(error.code(), cat({"in the condition ", quote(trigger.info.condition), ": ", error.summary()}), error.details());
+    stop.error = Error(error.code(), cat({"in the condition ", quote(trigger.info.condition), ": ", error.summary()}),
+                       error.details());
   }
   ++trigger.info.hits;
   stop.reason = trigger.reason;
@@ -141,7 +143,9 @@ std::vector<Breakpoint> Debugger::inherit(const Debugger& earlier) {
   for (const api::Trigger& trigger : old.triggers) {
     const auto function = std::ranges::find(functions, trigger.function, &bytecode::Function::name);
     try {
-      kept.push_back(state.make_trigger(trigger.info, function == functions.end() ? state.entry : static_cast<std::uint32_t>(function - functions.begin())));
+      kept.push_back(state.make_trigger(trigger.info, function == functions.end()
+                                                          ? state.entry
+                                                          : static_cast<std::uint32_t>(function - functions.begin())));
     } catch (const Error&) {
       lost.push_back(trigger.info);
     }

@@ -66,7 +66,8 @@ class Evaluator {
   Value call(const Node& node, std::size_t results);
   Value call_function(const bytecode::Function& function, Arguments arguments);
   /// `form` has the `op` and `target`.
-  Value call_operator(const ops::Operator& op, Arguments arguments, bytecode::Instruction form, std::size_t results, const Values& outs = {});
+  Value call_operator(const ops::Operator& op, Arguments arguments, bytecode::Instruction form, std::size_t results,
+                      const Values& outs = {});
   /// A built-in operator.
   Value apply(std::string_view op, Values operands, std::vector<std::pair<std::string, Value>> keywords = {});
   Attribute attribute_of(const ops::AttributeSpec& spec, const Value& value);

@@ -109,10 +109,12 @@ class Parameters final : public Scope {
 /// False if the function does not take these arguments.
 bool bind(const Node& head, const Arguments& arguments, Parameters& parameters, Evaluator& evaluator) {
   if (arguments.positional.size() > head.children.size()) return false;
-  for (std::size_t i = 0; i < arguments.positional.size(); ++i) parameters.values[head.children[i].word] = arguments.positional[i];
+  for (std::size_t i = 0; i < arguments.positional.size(); ++i)
+    parameters.values[head.children[i].word] = arguments.positional[i];
   for (const auto& [name, value] : arguments.keywords) {
     if (value.is_none()) continue;
-    if (std::ranges::count(head.children, name, &Node::word) == 0 || !parameters.values.emplace(name, value).second) return false;
+    if (std::ranges::count(head.children, name, &Node::word) == 0 || !parameters.values.emplace(name, value).second)
+      return false;
   }
   for (const Node& parameter : head.children) {
     if (parameters.values.contains(parameter.word)) continue;
@@ -155,7 +157,8 @@ std::optional<Value> Evaluator::call_numpy(std::string_view name, const Argument
   }
   // `x.reshape(2, 3)` is `reshape(x, [2, 3])`.
   if ((name == "reshape" || name == "transpose") && given.size() > 2) {
-    return apply(name, {given[0], {.label = "sizes", .items = Values(given.begin() + 1, given.end())}}, arguments.keywords);
+    return apply(name, {given[0], {.label = "sizes", .items = Values(given.begin() + 1, given.end())}},
+                 arguments.keywords);
   }
   const Function* last = nullptr;
   for (const Function& function : functions()) {

@@ -31,7 +31,8 @@ class Runner {
 
  private:
   struct Compiled;
-  std::unique_ptr<Compiled> compile(const bytecode::Instruction& instruction, std::span<const NamedTensor> inputs) const;
+  std::unique_ptr<Compiled> compile(const bytecode::Instruction& instruction,
+                                    std::span<const NamedTensor> inputs) const;
 
   std::shared_ptr<const compiler::Module> program_;
   std::function<bool()> poll_;

@@ -137,7 +137,8 @@ std::string_view Scanner::unknown_name() {
 
 void Scanner::fail(std::string_view problem, ErrorCode code) {
   const auto column = 1 + std::ranges::count_if(text_.substr(0, position()), std::not_fn(continues_character));
-  throw Error(code, cat({problem, " at column ", column, " of ", text_.size() <= 200 ? quote(text_) : "the expression"}));
+  throw Error(code,
+              cat({problem, " at column ", column, " of ", text_.size() <= 200 ? quote(text_) : "the expression"}));
 }
 
 void Scanner::unexpected(std::string_view wanted) {

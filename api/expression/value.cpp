@@ -16,7 +16,8 @@ int kind_of(DType dtype) { return is_float(dtype) || is_tiny_float(dtype) ? 2 : 
 /// The narrowest that holds every value of the integer dtype `other` too, or else float64.
 DType widened(std::initializer_list<DType> ladder, DType least, DType other) {
   for (const DType dtype : ladder) {
-    if (size_of(dtype) > size_of(other) && size_of(dtype) >= size_of(least)) return size_of(dtype) == size_of(least) ? least : dtype;
+    if (size_of(dtype) > size_of(other) && size_of(dtype) >= size_of(least))
+      return size_of(dtype) == size_of(least) ? least : dtype;
   }
   return DType::float64;
 }
@@ -49,7 +50,8 @@ DType promoted(DType a, DType b) {
   if (kind_of(a) < kind_of(b)) std::swap(a, b);
   if (b == DType::boolean) return a;
   if (kind_of(a) > kind_of(b)) return widened({DType::float16, DType::float32}, a, b);
-  if (is_unsigned(a) == is_unsigned(b)) return size_of(a) > size_of(b) ? a : size_of(b) > size_of(a) ? b : DType::float32;
+  if (is_unsigned(a) == is_unsigned(b))
+    return size_of(a) > size_of(b) ? a : size_of(b) > size_of(a) ? b : DType::float32;
   if (is_unsigned(a)) std::swap(a, b);
   return widened({DType::int16, DType::int32, DType::int64}, a, b);
 }
@@ -74,7 +76,8 @@ DType natural_dtype(const Value& value) {
 
 Tensor stored_as(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
-  if (tensor.dtype() == DType::string || dtype == DType::string) refuse(cat({"cannot store ", tensor.dtype(), " as ", dtype}));
+  if (tensor.dtype() == DType::string || dtype == DType::string)
+    refuse(cat({"cannot store ", tensor.dtype(), " as ", dtype}));
   Tensor result = Tensor::zeros(dtype, tensor.shape());
   auto* next = static_cast<char*>(result.mutable_data());
   for (std::int64_t i = 0, size = tensor.size(); i < size; ++i, next += size_of(dtype)) {

@@ -20,6 +20,7 @@ std::optional<Tensor> generated(std::string_view text, std::string_view name, DT
 
 /// Adds to `inputs` each that is missing and has no default. `sizes` has assignments such as "seq=128".
 /// Gives lines that say what was chosen, or nothing.
-std::string generate_missing(const Program& program, std::vector<NamedTensor>& inputs, std::span<const std::string> sizes);
+std::string generate_missing(const Program& program, std::vector<NamedTensor>& inputs,
+                             std::span<const std::string> sizes);
 
 }  // namespace shapevm::cli

@@ -36,7 +36,9 @@ std::vector<NamedTensor> Session::inputs_in(const Program& program, std::string_
 
 bool Session::may_be_in_other_function(std::string_view text) const {
   if (!options_.program) return false;
-  const auto is_mentioned = [&](const std::string& name) { return text.find(name) != std::string_view::npos && !is_name(name); };
+  const auto is_mentioned = [&](const std::string& name) {
+    return text.find(name) != std::string_view::npos && !is_name(name);
+  };
   return std::ranges::any_of(api::register_names(options_.program->state().source()), is_mentioned);
 }
 
@@ -47,7 +49,8 @@ void Session::report_lost_edits(bool with_constants) {
     const bool is_register = std::ranges::count(registers, name) > 0;
     if (!is_register && (!with_constants || std::ranges::count(constants, name) == 0)) return false;
     say(fmt::format("{} was set by hand, and now {}", printable(debugger_.short_name(name)),
-                    is_register ? "gets its value from the program again" : "has its value from the file again"), Style::notice);
+                    is_register ? "gets its value from the program again" : "has its value from the file again"),
+        Style::notice);
     return true;
   });
 }
@@ -89,7 +92,8 @@ void Session::open(const std::string& path, std::string_view assignments, bool i
   for (const Breakpoint& lost : opened.inherit(debugger_)) {
     if (is_same) news += fmt::format("deleted {}, which has no place in the program now\n", breakpoint_text(lost));
   }
-  for (const Breakpoint& other : is_same ? std::vector<Breakpoint>() : opened.breakpoints()) opened.remove_breakpoint(other.id);
+  for (const Breakpoint& other : is_same ? std::vector<Breakpoint>() : opened.breakpoints())
+    opened.remove_breakpoint(other.id);
 
   is_replacing_ = true;
   debugger_ = std::move(opened);
@@ -110,7 +114,8 @@ void Session::load(std::string_view rest) {
   const std::string_view word = words_of(rest).front();
   const std::string path = unquoted(word);
   const std::string_view format = tensor_extension(path);
-  if (!format.empty() && format != ".json" && format != ".pb") refuse("{} holds tensors, not a program: try 'set NAME = {}'", quote(path), printable(word));
+  if (!format.empty() && format != ".json" && format != ".pb")
+    refuse("{} holds tensors, not a program: try 'set NAME = {}'", quote(path), printable(word));
   open(path, trim(rest.substr(word.size())), false);
 }
 
@@ -141,7 +146,8 @@ void Session::source(std::string_view rest) {
       if (!line.empty() && !line.starts_with('#')) dispatch(line);
     } catch (const Error& error) {
       if (error.code() == ErrorCode::limit) throw;
-      throw Error(error.code(), fmt::format("{}, line {}: {}", printable(path), number, error.summary()), error.details());
+      throw Error(error.code(), fmt::format("{}, line {}: {}", printable(path), number, error.summary()),
+                  error.details());
     }
   }
   repeatable_line_.clear();

@@ -23,14 +23,18 @@ std::vector<std::string> Session::names() const {
   return all;
 }
 
-bool Session::is_name(std::string_view text) const { return std::ranges::count(names(), debugger_.full_name(text)) > 0; }
+bool Session::is_name(std::string_view text) const {
+  return std::ranges::count(names(), debugger_.full_name(text)) > 0;
+}
 
 bool Session::is_part_of_name(std::string_view text) const {
   std::size_t head = find_outside(text, '[');
   if (head == std::string_view::npos || is_name(text)) return is_name(unquoted(text));
   if (!is_name(unquoted(text.substr(0, head)))) return false;
   text.remove_prefix(head);
-  return text.ends_with(']') && std::ranges::none_of(std::string_view(" +-*/%@&|^<>=."), [&](char sign) { return find_outside(text, sign) != std::string_view::npos; });
+  return text.ends_with(']') && std::ranges::none_of(std::string_view(" +-*/%@&|^<>=."), [&](char sign) {
+           return find_outside(text, sign) != std::string_view::npos;
+         });
 }
 
 void Session::show(std::string_view name, const std::string& value_text, std::string_view indent) {
@@ -57,14 +61,17 @@ void Session::print(std::string_view rest) {
   }
   if (!is_name(rest) && expression::assignment_sign(rest) != std::string_view::npos) return set(rest);
   const bool is_own_label = is_part_of_name(rest);
-  for (const auto& [name, value] : debugger_.evaluate(rest, frame_)) show(is_own_label ? unquoted(rest) : name, tensor_text(value));
+  for (const auto& [name, value] : debugger_.evaluate(rest, frame_))
+    show(is_own_label ? unquoted(rest) : name, tensor_text(value));
 }
 
 /// A file or a generator, neither of which is an expression.
 std::optional<Tensor> Session::outside_value(std::string_view text, const std::string& name) {
-  const bool may_be_one = words_of(text).size() == 1 && (is_tensor_file(text) || find_outside(text, ':') != std::string_view::npos);
+  const bool may_be_one =
+      words_of(text).size() == 1 && (is_tensor_file(text) || find_outside(text, ':') != std::string_view::npos);
   if (!may_be_one || is_name(unquoted(text))) return std::nullopt;
-  const std::optional<DType> dtype = is_name(name) ? std::optional(debugger_.inspect(name, frame_)[0].value.dtype()) : std::nullopt;
+  const std::optional<DType> dtype =
+      is_name(name) ? std::optional(debugger_.inspect(name, frame_)[0].value.dtype()) : std::nullopt;
   if (!is_tensor_file(text)) return generated(text, name, dtype.value_or(DType::float32));
   require_files();
   return read_tensor(unquoted(text), name, dtype);
@@ -79,7 +86,8 @@ void Session::set(std::string_view rest) {
 
   std::vector<NamedTensor> results;
   if (const std::string name = unquoted(trim(target)); std::optional<Tensor> value = outside_value(text, name)) {
-    if (!is_name(name) && name.find_first_of("[ ") != std::string::npos) refuse("a file or a generator sets a whole register: give it a name first");
+    if (!is_name(name) && name.find_first_of("[ ") != std::string::npos)
+      refuse("a file or a generator sets a whole register: give it a name first");
     debugger_.set(name, *value, frame_);
     results.push_back({name, *value});
   } else {
@@ -90,8 +98,10 @@ void Session::set(std::string_view rest) {
     show(name, is_call(text) ? tensor_text(value) : brief_text(value));
     const std::string full = debugger_.full_name(name);
     const bool is_outermost = frame_ + 1 >= debugger_.backtrace().size();
-    if (!is_outermost || std::ranges::count(debugger_.inputs(), full, &NamedTensor::name) == 0) set_by_hand_.insert(full);
-    has_restarted = has_restarted || (options_.mode == Debugger::Mode::lowered && std::ranges::count(debugger_.constants(), full) > 0);
+    if (!is_outermost || std::ranges::count(debugger_.inputs(), full, &NamedTensor::name) == 0)
+      set_by_hand_.insert(full);
+    has_restarted = has_restarted ||
+                    (options_.mode == Debugger::Mode::lowered && std::ranges::count(debugger_.constants(), full) > 0);
   }
   if (!has_restarted) return;
   frame_ = 0;
@@ -101,7 +111,8 @@ void Session::set(std::string_view rest) {
 
 void Session::display(std::string_view rest) {
   if (rest.empty()) return displays_.empty() ? say("nothing is displayed") : show_displays();
-  if (expression::assignment_sign(rest) != std::string_view::npos) refuse("'display' takes an expression, not an assignment");
+  if (expression::assignment_sign(rest) != std::string_view::npos)
+    refuse("'display' takes an expression, not an assignment");
   try {
     debugger_.inspect(rest, frame_);
   } catch (const Error& error) {
@@ -124,7 +135,8 @@ void Session::undisplay(std::string_view rest) {
 void Session::show_display(std::int64_t number, std::string_view text) {
   try {
     const std::vector<NamedTensor> results = debugger_.inspect(text, frame_);
-    for (const auto& [name, value] : results) show(results.size() == 1 ? text : name, tensor_text(value), fmt::format("{}: ", number));
+    for (const auto& [name, value] : results)
+      show(results.size() == 1 ? text : name, tensor_text(value), fmt::format("{}: ", number));
   } catch (const Error& error) {
     say(fmt::format("{}: {}  ({})", number, printable(text), error.summary()), Style::faint);
   }
@@ -137,11 +149,15 @@ void Session::show_displays() {
 void Session::registers(std::string_view rest) {
   std::vector<ValueInfo> held = debugger_.registers(frame_);
   const std::string wanted = unquoted(rest);
-  std::erase_if(held, [&](const ValueInfo& each) { return each.name.find(wanted) == std::string::npos && debugger_.short_name(each.name).find(wanted) == std::string::npos; });
+  std::erase_if(held, [&](const ValueInfo& each) {
+    return each.name.find(wanted) == std::string::npos &&
+           debugger_.short_name(each.name).find(wanted) == std::string::npos;
+  });
   if (held.empty()) say(rest.empty() ? "no register holds a value" : "no such register holds a value");
   constexpr std::size_t widest = 48;
   std::size_t width = 0;
-  for (const ValueInfo& each : held) width = std::max(width, std::min(printable(debugger_.short_name(each.name)).size(), widest));
+  for (const ValueInfo& each : held)
+    width = std::max(width, std::min(printable(debugger_.short_name(each.name)).size(), widest));
   for (const ValueInfo& each : held) {
     write_(Style::name, fmt::format("{:{}}", printable(debugger_.short_name(each.name)), width));
     say("  " + brief_text(debugger_.get(each.name, frame_)));
@@ -160,7 +176,8 @@ void Session::save(std::string_view rest) {
   const auto file = std::ranges::find_if(words, is_tensor_file);
   if (file == words.end()) refuse("'save' needs a file whose name ends in .npy, .npz or .safetensors");
   const std::string path = unquoted(*file);
-  const std::string values(trim(std::string(rest).erase(static_cast<std::size_t>(file->data() - rest.data()), file->size())));
+  const std::string values(
+      trim(std::string(rest).erase(static_cast<std::size_t>(file->data() - rest.data()), file->size())));
 
   std::vector<NamedTensor> tensors;
   if (!values.empty()) {

@@ -16,7 +16,8 @@
 namespace shapevm::cli {
 namespace {
 
-constexpr std::string_view info_topics[] = {"breakpoints", "registers", "constants", "functions", "names", "displays", "history"};
+constexpr std::string_view info_topics[] = {"breakpoints", "registers", "constants", "functions",
+                                            "names",       "displays",  "history"};
 
 /// A folder's ends with a slash.
 std::vector<std::string> paths_like(std::string_view prefix) {
@@ -61,7 +62,9 @@ void Session::greet(std::string_view words) {
   show_position();
 }
 
-std::vector<std::string> Session::functions() const { return options_.program ? options_.program->functions() : std::vector<std::string>(); }
+std::vector<std::string> Session::functions() const {
+  return options_.program ? options_.program->functions() : std::vector<std::string>();
+}
 
 bool Session::execute(std::string_view line) {
   line = trim(line);
@@ -101,12 +104,15 @@ void Session::dispatch(std::string_view line) {
       return print(line);
     } catch (const Error& error) {
       const bool is_word = std::ranges::all_of(word, [](unsigned char c) { return std::isalpha(c) != 0 || c == '-'; });
-      if (!is_word || word.starts_with('-') || is_name(word) || is_call(line) || word == "not" || error.summary().starts_with("register ")) throw;
+      if (!is_word || word.starts_with('-') || is_name(word) || is_call(line) || word == "not" ||
+          error.summary().starts_with("register "))
+        throw;
       std::vector<std::string> known;
       for (const Command& each : commands()) known.emplace_back(each.name);
       const std::string nearest = suggestion(word, known);
       if (nearest.empty() && error.summary().find("did you mean") != std::string::npos) throw;
-      refuse("{} is not a command{}", quote(word), nearest.empty() ? " or a register ('help' lists the commands)" : nearest);
+      refuse("{} is not a command{}", quote(word),
+             nearest.empty() ? " or a register ('help' lists the commands)" : nearest);
     }
   }
   if (command->needs_program && !options_.program) refuse("'{}' needs a program: try 'load FILE'", command->name);
@@ -120,15 +126,18 @@ void Session::info(std::string_view line) {
   if (asks("breakpoints") || asks("watchpoints")) return set_breakpoint({});
   if (asks("registers") || asks("locals")) return registers({});
   if (asks("constants")) {
-    for (const std::string& name : debugger_.constants()) show(debugger_.short_name(name), brief_text(debugger_.get(name)));
+    for (const std::string& name : debugger_.constants())
+      show(debugger_.short_name(name), brief_text(debugger_.get(name)));
   } else if (asks("functions")) {
     for (const std::string& name : functions()) say(printable(name));
   } else if (asks("names")) {
     const std::string_view wanted = trim(line.substr(rest.size()));
-    const bytecode::ShortNames all = options_.program ? bytecode::ShortNames(options_.program->state().source()) : bytecode::ShortNames();
+    const bytecode::ShortNames all =
+        options_.program ? bytecode::ShortNames(options_.program->state().source()) : bytecode::ShortNames();
     if (all.by_short_name().empty()) say("no name is shortened");
     for (const auto& [brief, full] : all.by_short_name()) {
-      if (brief.find(wanted) != std::string::npos || full.find(wanted) != std::string::npos) show(brief, printable(full));
+      if (brief.find(wanted) != std::string::npos || full.find(wanted) != std::string::npos)
+        show(brief, printable(full));
     }
   } else if (asks("displays")) {
     display({});
@@ -205,7 +214,8 @@ std::vector<std::string> Session::completions(std::string_view before, std::stri
           offer(line.is_label ? text.substr(0, text.rfind(':')) : debugger_.shortened(line.location).name);
         }
       }
-      for (const std::string& each : options_.program ? register_names(*options_.program) : std::vector<std::string>()) offer(debugger_.short_name(each));
+      for (const std::string& each : options_.program ? register_names(*options_.program) : std::vector<std::string>())
+        offer(debugger_.short_name(each));
     }
   } else {
     offer_expression();

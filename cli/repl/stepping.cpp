@@ -77,7 +77,9 @@ void Session::until(std::string_view rest) {
   if (says_finished()) return;
   auto [where, condition] = place_and_condition(rest);
   // `until i == 3` is `until * if i == 3`.
-  if (condition.empty() && std::ranges::any_of(std::string_view("<>=("), [&](char sign) { return find_outside(rest, sign) != std::string_view::npos; })) {
+  if (condition.empty() && std::ranges::any_of(std::string_view("<>=("), [&](char sign) {
+        return find_outside(rest, sign) != std::string_view::npos;
+      })) {
     where = "*";
     condition = rest;
   }
@@ -121,8 +123,8 @@ void Session::show_stop(const Stop& stop) {
       std::string news = fmt::format("watch {}: {} changed", stop.breakpoint, name);
       if (stop.reason != Reason::watch) {
         const bool is_nan = stop.reason == Reason::nan;
-        news = fmt::format("{}{} holds {}", stop.breakpoint == 0 ? "" : fmt::format("breakpoint {}: ", stop.breakpoint), name,
-                           is_nan ? "a NaN" : "an infinity");
+        news = fmt::format("{}{} holds {}", stop.breakpoint == 0 ? "" : fmt::format("breakpoint {}: ", stop.breakpoint),
+                           name, is_nan ? "a NaN" : "an infinity");
         const auto position = find_special(debugger_.get(stop.reg), is_nan ? Special::nan : Special::infinity);
         if (position) news += " at " + *position;
       }
@@ -181,8 +183,8 @@ void Session::show_position() {
     const bool is_allocated = phase == Debugger::Phase::kernel;
     const std::vector<ValueInfo> results = debugger_.pending_results();
     for (const ValueInfo& result : std::span(results).subspan(skip_early_results(results.size()))) {
-      say(printable(
-          fmt::format("   {} {} {}", debugger_.short_name(result.name), is_allocated ? "is allocated as" : "will be", result.type_text())));
+      say(printable(fmt::format("   {} {} {}", debugger_.short_name(result.name),
+                                is_allocated ? "is allocated as" : "will be", result.type_text())));
     }
     line += is_allocated ? "  [next: kernel]" : "  [next: allocation]";
   }

@@ -9,7 +9,8 @@
 namespace shapevm::python {
 namespace {
 
-std::vector<NamedTensor> borrow_inputs(const Program& program, const nb::dict& inputs, std::vector<nb::object>& owners) {
+std::vector<NamedTensor> borrow_inputs(const Program& program, const nb::dict& inputs,
+                                       std::vector<nb::object>& owners) {
   std::vector<NamedTensor> tensors;
   for (const auto [name, value] : inputs) {
     const ValueInfo& declared = program.inputs()[program.input_index(from_text(name))];
@@ -24,26 +25,30 @@ Debugger start(const Program& program, const nb::dict& inputs, bool lowered) {
 }
 
 /// As tuples, which shapevm.compare turns into records.
-nb::tuple compare_runs(const LoadedProgram& loaded, const nb::dict& inputs, nb::handle expected, double relative, double absolute) {
+nb::tuple compare_runs(const LoadedProgram& loaded, const nb::dict& inputs, nb::handle expected, double relative,
+                       double absolute) {
   std::vector<nb::object> owners;
   const std::vector<NamedTensor> given = borrow_inputs(loaded.program(), inputs, owners);
   std::vector<NamedTensor> wanted;
   if (!expected.is_none()) {
-    for (const auto [name, value] : nb::cast<nb::dict>(expected)) wanted.push_back({from_text(name), borrow_dense(value, owners)});
+    for (const auto [name, value] : nb::cast<nb::dict>(expected))
+      wanted.push_back({from_text(name), borrow_dense(value, owners)});
   }
   Interruptions interruptions;
   CompareOptions options{.absolute = absolute, .poll = [&] { return interruptions.poll(); }};
   if (relative >= 0) options.relative = relative;
   Comparison comparison;
   interruptions.during(nb::none(), [&] {
-    comparison = expected.is_none() ? compare(loaded.program(), given, options) : compare(loaded.program(), given, wanted, options);
+    comparison = expected.is_none() ? compare(loaded.program(), given, options)
+                                    : compare(loaded.program(), given, wanted, options);
   });
   nb::list registers, unmatched;
   for (const RegisterComparison& one : comparison.registers) {
     nb::list worst;
     for (const std::int64_t index : one.worst) worst.append(index);
-    registers.append(nb::make_tuple(to_text(one.name), to_python(one.location), one.agrees(), to_text(one.mismatch), one.differing, one.size,
-                                    nb::tuple(worst), one.actual, one.expected, one.absolute_error, one.relative_error));
+    registers.append(nb::make_tuple(to_text(one.name), to_python(one.location), one.agrees(), to_text(one.mismatch),
+                                    one.differing, one.size, nb::tuple(worst), one.actual, one.expected,
+                                    one.absolute_error, one.relative_error));
   }
   for (const std::string& name : comparison.unmatched) unmatched.append(to_text(name));
   return nb::make_tuple(registers, unmatched, to_text(comparison.report));
@@ -75,7 +80,9 @@ struct Stepper {
   }
 
   nb::object until(nb::handle where, nb::handle condition, nb::handle callback) {
-    return move_by([this, place = from_text(where), test = from_text(condition)] { return debugger.until(place, test); }, callback);
+    return move_by(
+        [this, place = from_text(where), test = from_text(condition)] { return debugger.until(place, test); },
+        callback);
   }
 
   nb::dict evaluate(nb::handle expression, std::size_t frame) {
@@ -105,7 +112,8 @@ struct Stepper {
 
 void bind_debugger(nb::module_& module) {
   const auto callback = nb::arg("callback").none();
-  module.def("compare", compare_runs, nb::arg("program"), nb::arg("inputs"), nb::arg("expected").none(), nb::arg("relative"), nb::arg("absolute"));
+  module.def("compare", compare_runs, nb::arg("program"), nb::arg("inputs"), nb::arg("expected").none(),
+             nb::arg("relative"), nb::arg("absolute"));
   module.def("load_safetensors", [](nb::handle path) { return to_dict(load_safetensors(from_text(path))); });
   module.def("registers", [](const LoadedProgram& loaded) {
     nb::list names;
@@ -122,7 +130,8 @@ void bind_debugger(nb::module_& module) {
       .def("back", &Stepper::move<&Debugger::back>, callback)
       .def("resume_back", &Stepper::move<&Debugger::resume_back>, callback)
       .def("until", &Stepper::until, nb::arg("where"), nb::arg("condition"), callback)
-      .def("restart", [](Stepper& self, const LoadedProgram& program, const nb::dict& inputs) {
+      .def("restart",
+           [](Stepper& self, const LoadedProgram& program, const nb::dict& inputs) {
              std::vector<nb::object> owners;
              return to_python(self.debugger.restart(borrow_inputs(program.program(), inputs, owners)));
            })

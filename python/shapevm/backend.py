@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx.backend.base import Backend, BackendRep, namedtupledict
-
 import onnx
 from onnx import helper
+from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from .program import Program, load
 from .records import Error, ErrorCode

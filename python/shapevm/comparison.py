@@ -110,7 +110,7 @@ def _is_sequence(value: Any) -> bool:
 
 
 def _flat(expected: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    flat = {}
+    flat: dict[str, np.ndarray] = {}
     for name, value in expected.items():
         items = {f"{name}[{i}]": item for i, item in enumerate(value)} if _is_sequence(value) else {name: value}
         flat |= {key: dense(item, None, f"expected tensor {key!r}") for key, item in items.items()}
@@ -144,5 +144,9 @@ def compare(
     expected = None if expect is None else _flat(expect)
     rows, unmatched, report = _native.compare(loaded, feed, expected, -1.0 if rtol is None else rtol, atol)
     registers = tuple(Difference(*row) for row in rows)
-    saved = {one.name: expected[one.name] for one in registers if expected is not None and one.location.position < 0 and one.name in expected}
+    saved = {
+        one.name: expected[one.name]
+        for one in registers
+        if expected is not None and one.location.position < 0 and one.name in expected
+    }
     return Comparison(registers, tuple(unmatched), report, loaded, saved | feed)

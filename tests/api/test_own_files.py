@@ -9,12 +9,12 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 from safetensors.numpy import load_file, save_file
 
-import onnx
 import shapevm
-from onnx import helper, numpy_helper
 from support import COMMAND, assert_same, command, declare, op, program
 
 rng = np.random.default_rng(0)

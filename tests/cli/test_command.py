@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import pytest
+from onnx import parser
 from safetensors.numpy import load_file, save_file
 
-import onnx
 import shapevm
-from onnx import parser
 from support import COMMAND, ROOT, assert_same, command, declare, op, program
 
 ATTENTION, LOOP, INVALID, TILE = (

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
+import onnx
 import pytest
 from test_command import ATTENTION, LOOP, in_scratch_folder, written  # noqa: F401
 
-import onnx
 import shapevm
 from support import ROOT, assert_same, command, declare, op, program
 
@@ -44,7 +44,9 @@ def test_the_first_reader_of_a_changed_weight_is_named(saved: str) -> None:
 
 def test_python_gives_the_facts_and_a_debugger() -> None:
     assert shapevm.compare(layers(), {"x": X}, REGISTERS).agrees
-    result = shapevm.compare(layers(changed()), {"x": X}, {name: np.float64(x) for name, x in REGISTERS.items()} | {"z": X})
+    result = shapevm.compare(
+        layers(changed()), {"x": X}, {name: np.float64(x) for name, x in REGISTERS.items()} | {"z": X}
+    )
     assert [(one.name, one.agrees) for one in result.registers][:3] == [("a", True), ("b", True), ("c", False)]
     first, wrong = result.first, REGISTERS["b"] @ changed()
     assert first.worst[1] == 6 and first.location.position == 2 and result.unmatched == ("z",)

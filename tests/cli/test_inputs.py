@@ -8,11 +8,11 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from safetensors.numpy import save_file
 from test_command import ATTENTION, X, echo, in_scratch_folder, written  # noqa: F401
 
-import onnx
 from support import BUILD, ROOT, assert_same, command, declare, op, program
 
 WRITERS = {
@@ -37,7 +37,9 @@ def test_each_kind_of_file_gives_an_input(extension: str) -> None:
 
 def test_outputs_go_to_a_npz_file() -> None:
     names = ["a/b", "вход", "empty"]
-    path = written(program([declare("x")], [op("neg", ["x"], "a/b"), op("shape", ["x"], "вход"), op("move", [[]], "empty")], names))
+    path = written(
+        program([declare("x")], [op("neg", ["x"], "a/b"), op("shape", ["x"], "вход"), op("move", [[]], "empty")], names)
+    )
     command("run", path, f"x={X.tolist()}", "-o", "out.npz")
     with np.load("out.npz") as saved:
         for name, want in zip(names, [-X, X.shape, np.zeros(0, np.int64)], strict=True):
@@ -110,7 +112,11 @@ def test_generators() -> None:
 def decoder() -> str:
     inputs = [declare("cache", shape=["batch", "past"]), declare("ids", "int64", ["batch", "seq"])]
     inputs += [declare("mask", shape=["total"]), declare("pairs", shape=["2 * seq"])]
-    code = [op("cast", ["ids"], "new", dtype="float32"), op("concat", ["cache", "new"], "all", axis=1), op("add", ["all", "mask"])]
+    code = [
+        op("cast", ["ids"], "new", dtype="float32"),
+        op("concat", ["cache", "new"], "all", axis=1),
+        op("add", ["all", "mask"]),
+    ]
     source = program(inputs, code)
     source["functions"]["main"]["requires"] = ["seq % 7 == 3"]
     return written(source)
@@ -133,12 +139,18 @@ def test_generated_inputs_meet_the_programs_conditions() -> None:
 
 def test_a_drawing_can_show_only_the_surroundings_of_a_register() -> None:
     drawing = command("dump", ATTENTION, "--dot", "--around", "masked", "--distance", "1").stdout
-    assert [name for name in ("products", "scores", "masked", "weights", "context") if f"{name} = " in drawing] == ["scores", "masked", "weights"]
+    assert [name for name in ("products", "scores", "masked", "weights", "context") if f"{name} = " in drawing] == [
+        "scores",
+        "masked",
+        "weights",
+    ]
     assert "did you mean 'masked'" in command("dump", ATTENTION, "--dot", "--around", "maskd", status=1).stderr
 
 
 def test_a_gather_is_profiled_for_the_rows_that_it_reads() -> None:
-    path = written(program([declare("table", shape=[None, 64]), declare("i", "int64", [1])], [op("gather", ["table", "i"])]))
+    path = written(
+        program([declare("table", shape=[None, 64]), declare("i", "int64", [1])], [op("gather", ["table", "i"])])
+    )
     output = command("bench", path, "table=zeros:100000x64", "--runs", "20", "--profile").stdout
     assert float(output.splitlines()[-1].split()[-2].replace("-", "0")) < 1000
 
@@ -146,7 +158,9 @@ def test_a_gather_is_profiled_for_the_rows_that_it_reads() -> None:
 @pytest.mark.parametrize("links", [[], [f"-L{BUILD}", f"-Wl,-rpath,{BUILD}", "-Wl,--no-as-needed", "-lshapevm"]])
 def test_a_plugin_adds_operators(links: list[str]) -> None:
     source = ROOT / "examples/plugin/repeat_rows.c"
-    subprocess.run(["cc", "-std=c99", "-shared", "-fPIC", f"-I{ROOT}/include", source, "-o", "ops.so", *links], check=True)
+    subprocess.run(
+        ["cc", "-std=c99", "-shared", "-fPIC", f"-I{ROOT}/include", source, "-o", "ops.so", *links], check=True
+    )
     path = written(program([declare("x")], [op("repeat_rows", ["x"], times=2)]))
     assert "unknown operator" in command("check", path, status=1).stderr
     command("run", path, "--plugin", "ops.so", f"x={X.tolist()}", "-o", "y.npy")

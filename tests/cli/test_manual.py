@@ -22,7 +22,9 @@ def replay(transcript: str, folder: Path) -> Iterator[str]:
         # A pipe has no prompt, so a marker shows where each answer starts.
         script = "".join(f"marker_ = 0\n{one.removeprefix(PROMPT)}\n" for one in typed)
         words = [COMMAND, *shlex.split(line)[1:]]
-        done = subprocess.run(words, input=script, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=120)
+        done = subprocess.run(
+            words, input=script, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=120
+        )
         yield f"$ {line}"
         for shown in done.stdout.splitlines():
             if not shown.startswith("marker_ "):

@@ -26,7 +26,9 @@ def test_a_bare_line_is_an_expression_even_where_a_name_is_a_command_too() -> No
 
 
 def test_expressions_read_and_set_any_frame() -> None:
-    output = repl("break next_row if length == 3; c; up; p row.sum() * i; set n = i + 1; down; p row.shape; delete; c", LOOP)
+    output = repl(
+        "break next_row if length == 3; c; up; p row.sum() * i; set n = i + 1; down; p row.shape; delete; c", LOOP
+    )
     assert "result = int64[] 8" in output and "result = int64[1] [3]" in output and output.endswith("[1, 3, 3, 1]\n")
 
 
@@ -96,7 +98,9 @@ def test_until_goes_to_a_place_a_condition_or_out_of_a_loop() -> None:
 
 
 def test_reverse_continue_finds_earlier_stops() -> None:
-    output = repl("c; watch i; rc; rc; delete; break *_row if i == 1; break lef?; rc; p row; delete; reverse-continue", LOOP)
+    output = repl(
+        "c; watch i; rc; rc; delete; break *_row if i == 1; break lef?; rc; p row; delete; reverse-continue", LOOP
+    )
     assert "i = int64[] 5" in output and "i = int64[] 4" in output and "row = int64[4] [1, 3, 3, 1]" in output
     assert positions(output)[-2:] == ["next_row:0", "main:0"] and "no earlier step" in output
 
@@ -109,7 +113,9 @@ def test_sizes_as_operands_are_part_of_their_instruction() -> None:
 
 def test_long_names_are_shown_short_and_either_form_can_be_typed() -> None:
     names = [f"/encoder/layer.{i}/attention/self/{part}/Neg_output_0" for i in (0, 1) for part in ("query", "key")]
-    code = [op("neg", [a], b) | {"name": b.removesuffix("_output_0")} for a, b in zip(["x", *names], names, strict=False)]
+    code = [
+        op("neg", [a], b) | {"name": b.removesuffix("_output_0")} for a, b in zip(["x", *names], names, strict=False)
+    ]
     Path("p.json").write_text(json.dumps(program([declare("x")], [*code, op("move", [names[-1]])])))
     lines = f"break layer.1/q*; c; layer.0/key/Neg * 2 + {names[0]}; info names 0/key; save layer.0/key/Neg o.npz"
     output = repl(lines, "p.json", "x=3")

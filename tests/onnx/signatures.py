@@ -8,9 +8,8 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
-
 import onnx
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 OLDEST_OPSET = 6
 ANY_COUNT = 1 << 30

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 from onnx_models import by_runtime, check_model, one_node
 from onnxruntime import quantization
 
-import onnx
 import shapevm
-from onnx import helper, numpy_helper
 from support import assert_same
 
 

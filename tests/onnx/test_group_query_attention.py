@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 from onnx_models import by_runtime, floats, forms, ints, one_node
 
 import shapevm
-from onnx import helper
 from support import assert_same
 
 HEADS, KEY_HEADS, SIZE = 4, 2, 32

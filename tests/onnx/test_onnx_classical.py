@@ -1,12 +1,12 @@
 """ai.onnx.ml and the text operators, against ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
+from onnx import TensorProto, helper, numpy_helper
 from onnx_models import by_runtime, floats, ints, reals
 
-import onnx
 import shapevm
-from onnx import TensorProto, helper, numpy_helper
 from support import assert_same
 
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"]

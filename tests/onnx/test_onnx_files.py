@@ -6,13 +6,13 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+from onnx import TensorProto, helper, numpy_helper
 from onnx_models import by_runtime, check_model, floats, ints, parse, reals
 
-import onnx
 import shapevm
-from onnx import TensorProto, helper, numpy_helper
 from support import assert_same, command
 
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"

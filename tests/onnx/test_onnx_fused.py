@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from onnx_models import by_runtime, check_model, floats, ints, one_node, rng
 
 import shapevm
-from onnx import TensorProto, helper
 
 
 def fused(kind, *inputs, outputs=1, **attrs):

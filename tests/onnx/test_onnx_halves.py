@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 from onnx_models import check_model, floats, parse
 
 import shapevm
-from onnx import numpy_helper
 
 X = np.array([300, -1000, 1 + 2**-10], np.float16)
 SQUARES = X.astype(np.float32) ** 2

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
 from onnx_models import by_reference, check_model, floats, ints, one_node, parse, reals, rng
 
 import shapevm
-from onnx import TensorProto, helper
 from support import assert_same
 
 

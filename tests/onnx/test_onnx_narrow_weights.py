@@ -1,12 +1,12 @@
 """Each way in which ONNX models spell a narrow weight: right beside ONNX Runtime, and packed in its own width."""
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 from onnx_models import by_reference, by_runtime, floats, rng
 
-import onnx
 import shapevm
-from onnx import helper, numpy_helper
 from support import assert_same
 
 

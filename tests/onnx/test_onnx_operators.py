@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import pytest
+from onnx import TensorProto, defs, numpy_helper
 from onnx_models import by_reference, by_runtime, check_model, floats, ints, one_node, parse, reals, rng
 
 import shapevm
-from onnx import TensorProto, defs, numpy_helper
 from support import ROOT
 
 

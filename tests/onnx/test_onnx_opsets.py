@@ -4,13 +4,13 @@ import re
 from typing import Any
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper
 from onnx_models import check_model, floats, ints, one_node, parse, reals
 from signatures import ANY_COUNT, Row, rows
 
-import onnx
 import shapevm
-from onnx import helper
 from support import ROOT
 
 X = floats(2, 3, 4)

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from onnx_models import by_reference, check_model, floats, ints, one_node, reals
 
 import shapevm
-from onnx import TensorProto
 
 
 def check(kind, opset, *inputs, **attrs):

@@ -2,12 +2,12 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
+from onnx import TensorProto, helper, numpy_helper
 from onnx_models import by_reference, by_runtime, floats, parse, reals
 
-import onnx
 import shapevm
-from onnx import TensorProto, helper, numpy_helper
 from support import assert_same
 
 PACKED = ["int4", "uint4", "int2", "uint2", "float4_e2m1fn"]

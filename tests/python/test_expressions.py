@@ -58,13 +58,14 @@ def agrees(debugger: shapevm.Debugger, text: str, want: Any) -> None:
     -k ** 2; 2 ** -1; 2 ** 3 ** 2; 7 // -2; -7 % 3; 1 / 3; 1 << k | 1; i // 4; s // -3; x // 0.75; i / 2; u + s; u < -1
     ~m; m + m; m * 2; m & (i > 0); 0 <= k < 3; not k; k > 1 and n == 2; x / n; x / x.shape[0]; i * 0.5; u * x; i + x
     x @ x[0].T; x.mT; x.size + x.ndim + len(x); concat([x, x], axis=1); concat((i, x[0]), 0); reshape(x, (n, -1))
-    reduce_max(x, axis=(0, 2), keepdims=True); transpose(x, [1, 0, 2]); sqrt(u.astype(np.int32)); [k, 3]; x.reshape(4, -1)
+    reduce_max(x, axis=(0, 2), keepdims=True); transpose(x, [1, 0, 2]); sqrt(u.astype(np.int32)); [k, 3]
     x[k - 1]; x[:, at]; x[:, :k]; x[..., None]; x[x > 0]; x[:, m]; x[1, :, at]; x[at, at, 0]; x[at[:, None], :, [0, 3]]
-    x[:, at, ..., at]; x[None, 0, None, at]; x[:, [True, False, True]]; x[(0, 1)]; x[[]]; x[::-1, -2::-2, 9:]; x.shape[::-1]
-    x.sum(); u.sum(); m.sum(axis=0); i.mean(1); x.std(axis=-1); x.argmax(); x.argmin(axis=1); m.any(); m.all(0); x.max(0)
+    x[:, at, ..., at]; x[None, 0, None, at]; x[:, [True, False, True]]; x[(0, 1)]; x[[]]; x[::-1, -2::-2, 9:]
+    x.sum(); u.sum(); m.sum(axis=0); i.mean(1); x.std(axis=-1); x.argmax(); x.argmin(axis=1); m.any(); m.all(0)
     np.clip(x, -1, 1); np.isnan(x); np.allclose(x, x + 1e-9); np.arange(n, 9, 3); np.stack([u, u], -1); np.sort(x, 1)
     np.zeros((n, 2), np.int8); np.ones_like(s); np.cumsum(s); np.take(x, at); np.maximum(i, 0); np.float32(3) / 2
-    max(k, 1, 5); min(at); x.ravel()[-1].item(); -9223372036854775808; 1e-3; .5 * np.pi""".replace("\n    ", "; ").split("; "),
+    max(k, 1, 5); min(at); x.ravel()[-1].item(); -9223372036854775808; 1e-3; .5 * np.pi
+    x.reshape(4, -1); x.shape[::-1]; x.max(0)""".replace("\n    ", "; ").split("; "),
 )
 def test_an_expression_means_what_it_does_in_numpy(debugger: shapevm.Debugger, text: str) -> None:
     agrees(debugger, text, in_numpy(text))
@@ -125,7 +126,9 @@ def test_random_expressions_agree_with_numpy(debugger: shapevm.Debugger, seed: i
 def test_a_part_is_set_as_in_numpy(debugger: shapevm.Debugger, seed: int) -> None:
     choose, compared = random.Random(seed), 0
     while compared < 40:
-        statement = f"z[{random_index(choose)}] {choose.choice(['=', '=', '*=', '-='])} {choose.choice(['7', 'u', 'd'])}"
+        statement = (
+            f"z[{random_index(choose)}] {choose.choice(['=', '=', '*=', '-='])} {choose.choice(['7', 'u', 'd'])}"
+        )
         z = ARRAYS["x"].copy()
         try:
             exec(statement, FUNCTIONS | ARRAYS | {"z": z})

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from onnx import helper, parser
 
 import shapevm.ort
-from onnx import helper, parser
 
 onnxruntime.set_default_logger_severity(4)
 X = np.arange(6, dtype=np.float32).reshape(3, 2)

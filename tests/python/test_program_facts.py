@@ -5,11 +5,11 @@ import pickle
 
 import ml_dtypes
 import numpy as np
-import pytest
-
 import onnx
-import shapevm
+import pytest
 from onnx import helper
+
+import shapevm
 from support import assert_same, command, declare, op, program
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

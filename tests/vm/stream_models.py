@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+from onnx import parser
 
 import shapevm
-from onnx import parser
 
 HEADS, SIZE, CAPACITY = 2, 4, 48
 CACHE = f"[batch, {HEADS}, past, {SIZE}]"

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from onnx import parser
 from stream_models import CAPACITY, HEADS, MODELS, SIZE, attend
 
 import shapevm
-from onnx import parser
 from support import ROOT, assert_same, declare, op, program
 
 
