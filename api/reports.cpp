@@ -6,9 +6,9 @@
 #include "api/program_state.hpp"
 #include "bytecode/disassemble.hpp"
 #include "compiler/reports/listing.hpp"
+#include "core/fork_safe_lock.hpp"
 #include "core/text.hpp"
 #include "vm/float_mode.hpp"
-#include "vm/threads/fork_guard.hpp"
 
 namespace shapevm {
 namespace {
@@ -47,9 +47,11 @@ std::vector<std::optional<compiler::InputSketch>> sketches(const Program::State&
 }  // namespace
 
 std::span<const ValueInfo> Program::outputs() const {
-  const vm::ForkGuard guard;
-  const std::lock_guard lock(state_->outputs_mutex);
-  if (!state_->outputs) state_->outputs = output_shapes({});
+  if (const ForkSafeLock lock(state_->outputs_mutex); state_->outputs) return *state_->outputs;
+  // Not under the lock, since inference may call a host's shape functions.
+  std::vector<ValueInfo> inferred = output_shapes({});
+  const ForkSafeLock lock(state_->outputs_mutex);
+  if (!state_->outputs) state_->outputs = std::move(inferred);
   return *state_->outputs;
 }
 

@@ -10,13 +10,13 @@ namespace shapevm {
 namespace {
 
 /// The name with one of these words cut out, and with dots for underscores. Nothing if it has none of them.
-std::optional<std::string> without_word(std::string name, std::initializer_list<std::string_view> words) {
+std::optional<std::string> without_word(std::string_view name, std::initializer_list<std::string_view> words) {
   for (const std::string_view word : words) {
     const std::size_t at = name.find(word);
     if (at == std::string::npos || (at > 0 && std::isalpha(static_cast<unsigned char>(name[at - 1])) != 0)) continue;
-    name.replace(at, word.size(), "*");
-    std::ranges::replace(name, '_', '.');
-    return name;
+    std::string rest = cat({name.substr(0, at), "*", name.substr(at + word.size())});
+    std::ranges::replace(rest, '_', '.');
+    return rest;
   }
   return std::nullopt;
 }
