@@ -16,6 +16,13 @@ endforeach()
 set(little_inlining --param=early-inlining-insns=0 --param=max-inline-insns-single=8 -fno-inline-functions-called-once)
 target_compile_options(shapevm_cold PRIVATE
   $<$<CONFIG:Release>:-O1> "$<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:${little_inlining}>")
+# Under -momit-leaf-frame-pointer, GCC inlines nothing into a function that has a target of its own, not even std::min.
+foreach(source ${hot_sources})
+  file(STRINGS ${source} has_targets LIMIT_COUNT 1 REGEX "SHAPEVM_AVX2|gnu::target|/(avx2|segments|vectors)\\.hpp")
+  if(has_targets)
+    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -mno-omit-leaf-frame-pointer SKIP_PRECOMPILE_HEADERS ON)
+  endif()
+endforeach()
 set_source_files_properties(api/library.cpp PROPERTIES COMPILE_DEFINITIONS SHAPEVM_VERSION="${PROJECT_VERSION}")
 if(NOT SHAPEVM_FETCH_HOOK)
   set_source_files_properties(vm/machine.cpp PROPERTIES COMPILE_DEFINITIONS SHAPEVM_NO_FETCH_HOOK)
