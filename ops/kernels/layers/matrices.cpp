@@ -24,7 +24,7 @@ class GroupedMatmul final : public Kernel {
   static constexpr std::int64_t column_block = 1024;
   static constexpr std::int64_t row_block = 96;
 
-  explicit GroupedMatmul(Gemm gemm) : gemm_(std::move(gemm)) {}
+  explicit GroupedMatmul(const Gemm& gemm) : gemm_(gemm) {}
   std::string describe() const override { return "grouped matmul"; }
   std::vector<const jit::Code*> code() const override { return gemm_.code(); }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <span>
 #include <type_traits>
@@ -58,7 +59,7 @@ struct Forest {
   static Key key_of(Real value) {
     constexpr Key sign = every_key - every_key / 2;
     const auto bits = std::bit_cast<Key>(value + Real{0});  // The addition makes -0 into 0.
-    return value != value ? 0 : bits ^ ((Key{0} - bits / sign) | sign);
+    return std::isnan(value) ? 0 : bits ^ ((Key{0} - bits / sign) | sign);
   }
 
   /// From the operands of `tree_ensemble` after the first. Throws ErrorCode::invalid_program.

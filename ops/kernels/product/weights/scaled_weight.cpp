@@ -65,7 +65,7 @@ SHAPEVM_AVX2 inline Parameters load_parameters(const Blocking& blocking, const s
 /// Depth `k` of eight words, less the zero points.
 template <int bits>
 [[gnu::always_inline]] SHAPEVM_AVX2 inline __m256 centred(__m256i words, int k, __m256 zeros) {
-  if (bits < 8) words = _mm256_srli_epi32(words, k / 4 * bits) & _mm256_set1_epi8((1 << bits) - 1);
+  if constexpr (bits < 8) words = _mm256_srli_epi32(words, k / 4 * bits) & _mm256_set1_epi8((1 << bits) - 1);
   const int first = static_cast<int>(0x80808000U) + k % 4;
   const __m256i pick =
       _mm256_setr_epi32(first, first + 4, first + 8, first + 12, first, first + 4, first + 8, first + 12);
