@@ -22,5 +22,5 @@ add_custom_command(
   VERBATIM)
 target_sources(shapevm_static PRIVATE ${pcre2_object})
 target_sources(shapevm_shared PRIVATE ${pcre2_object})
-set_source_files_properties(ops/types/patterns.cpp PROPERTIES
-  INCLUDE_DIRECTORIES ${PCRE2_INCLUDE_DIR} COMPILE_DEFINITIONS "${pcre2_names}")
+target_include_directories(shapevm_hot SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR})
+set_source_files_properties(ops/types/patterns.cpp PROPERTIES COMPILE_DEFINITIONS "${pcre2_names}")
