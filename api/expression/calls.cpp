@@ -82,7 +82,10 @@ Value Evaluator::call(const Node& node, std::size_t results) {
     for (std::size_t i = 1; i < count; ++i) result = apply(name, {result, arguments.positional[i]});
     return result;
   }
-  const bool prefers_numpy = node.kind == Node::Kind::function || (is_extreme && count == 1);
+  const auto holds_floats = [&](std::size_t i) { return is_float(as_tensor(arguments.positional[i]).tensor.dtype()); };
+  // The operator would cut the power of an integer to an integer.
+  const bool is_real_power = name == "pow" && count == 2 && !holds_floats(0) && holds_floats(1);
+  const bool prefers_numpy = node.kind == Node::Kind::function || (is_extreme && count == 1) || is_real_power;
   const bytecode::Function* function = op == nullptr ? runner_.find_function(name) : nullptr;
   if (node.target.empty() && (prefers_numpy || (op == nullptr && function == nullptr))) {
     if (std::optional<Value> result = call_numpy(name, arguments)) return *result;
@@ -187,6 +190,7 @@ Value Evaluator::call_operator(const ops::Operator& op, Arguments arguments, byt
 Attribute Evaluator::attribute_of(const ops::AttributeSpec& spec, const Value& given) {
   using Kind = Attribute::Kind;
   if (given.is_none()) return {};
+  if (spec.name == "dtype" && (given.word == "int" || given.word == "float")) return *given.word + "64";
   if (spec.kind == Kind::text && given.word) return *given.word;
   const Value value = as_tensor(given);
   if (value.tensor.is_sequence() || value.rank() > 1)

@@ -19,8 +19,6 @@ constexpr std::pair<std::string_view, std::string_view> signs[] = {
     {"<<", "shift_left"}, {">>", "shift_right"}, {"==", "equal"},        {"!=", "not_equal"}, {"<", "less"},
     {">", "greater"},     {"<=", "less_equal"},  {">=", "greater_equal"}};
 
-Value truth(bool holds) { return literal({bytecode::Number::Kind::boolean, holds ? 1 : 0}); }
-
 }  // namespace
 
 Value Evaluator::evaluate(const Node& node, std::size_t results) {
@@ -46,7 +44,7 @@ Value Evaluator::evaluate_unlabelled(const Node& node, std::size_t results) {
       return {};
     case Kind::list:
     case Kind::tuple: {
-      Value list{.items = Values()};
+      Value list{.items = Values(), .is_tuple = node.kind == Kind::tuple};
       for (const Node& child : node.children) list.items->push_back(evaluate(child));
       return list;
     }
@@ -63,8 +61,7 @@ Value Evaluator::evaluate_unlabelled(const Node& node, std::size_t results) {
       Value left = evaluate(node.children[0]);
       if (node.word != "and" && node.word != "or")
         return binary(node.word, std::move(left), evaluate(node.children[1]));
-      const bool is_decided = is_true(left) == (node.word == "or");
-      return truth(is_decided ? node.word == "or" : is_true(evaluate(node.children[1])));
+      return is_true(left) == (node.word == "or") ? left : evaluate(node.children[1]);
     }
     case Kind::chain:
       return chain(node);
@@ -83,6 +80,7 @@ Value Evaluator::as_tensor(Value value) {
   }
   Value whole = stacked(*value.items);
   whole.label = std::move(value.label);
+  whole.is_tuple = value.is_tuple;
   return whole;
 }
 
@@ -136,7 +134,7 @@ Value Evaluator::member(const Node& node) {
   const Value x = as_tensor(evaluate(node.children[0]));
   if (node.word == "dtype") return named(std::string(name_of(natural_dtype(x))));
   if (x.tensor.is_sequence()) refuse(cat({quote(x.label), " is a sequence: take an item, or its len(...)"}));
-  if (node.word == "shape") return integers(x.tensor.shape());
+  if (node.word == "shape") return as_tuple(integers(x.tensor.shape()));
   if (node.word == "ndim") return integer(x.rank());
   if (node.word == "size") return integer(x.tensor.size());
   if (node.word == "T") return apply("transpose", {x});
@@ -151,7 +149,24 @@ Value Evaluator::unary(std::string_view sign, const Value& operand) {
   return apply(sign == "-" ? "neg" : "bitwise_not", {operand});
 }
 
+/// What Python does with tuples and dtypes, where that is not elementwise.
+std::optional<Value> Evaluator::binary_of_wholes(std::string_view sign, const Value& a, const Value& b) {
+  const bool compares = sign == "==" || sign == "!=";
+  if (compares && a.word && b.word && (!a.tensor || !b.tensor) && dtype_named(*a.word) && dtype_named(*b.word)) {
+    return truth((a.word == b.word) == (sign == "=="));
+  }
+  if (!a.is_tuple && !b.is_tuple) return std::nullopt;
+  const Value& other = a.is_tuple ? b : a;
+  if (other.is_tuple || other.items) {
+    if (sign == "+") return as_tuple(apply("concat", {a, b}));
+    if (compares) return truth(is_true(*call_numpy("array_equal", {{a, b}})) == (sign == "=="));
+  }
+  if (sign != "*" || !other.is_literal || other.rank() != 0) return std::nullopt;
+  return as_tuple(apply("tile", {a.is_tuple ? a : b, other}));
+}
+
 Value Evaluator::binary(std::string_view sign, Value a, Value b) {
+  if (std::optional<Value> result = binary_of_wholes(sign, a, b)) return *result;
   Values operands = {as_tensor(std::move(a)), as_tensor(std::move(b))};
   if (sign == "//") return *call_numpy("floor_divide", {operands});
   const bool is_literal = operands[0].is_literal && operands[1].is_literal;
@@ -169,7 +184,8 @@ Value Evaluator::binary(std::string_view sign, Value a, Value b) {
     operand = converted(std::move(operand), dtype);
     operand.is_literal = is_literal;
   }
-  return apply(op, std::move(operands));
+  const Value result = apply(op, std::move(operands));
+  return dtype == DType::boolean && sign == "@" ? converted(result, dtype) : result;
 }
 
 Value Evaluator::chain(const Node& node) {

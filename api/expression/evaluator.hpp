@@ -58,6 +58,7 @@ class Evaluator {
   Value stacked(const Values& items);
   Value member(const Node& node);
   Value unary(std::string_view sign, const Value& operand);
+  std::optional<Value> binary_of_wholes(std::string_view sign, const Value& a, const Value& b);
   Value binary(std::string_view sign, Value a, Value b);
   Value chain(const Node& node);
 

@@ -69,7 +69,12 @@ std::vector<Evaluator::Index> Evaluator::indices_for(const Value& x, std::span<c
         (value.tensor.is_sequence() || (is_mask(value) ? value.rank() == 0 : !is_integer(value.tensor.dtype())))) {
       refuse(cat({quote(part.text), " is not an index"}));
     }
-    spanned += is_mask(value) ? value.rank() : value.tensor || part.kind == Kind::slice ? 1 : 0;
+    // Only a tuple that is the whole subscript has an index for each axis, as in `x[np.nonzero(m)]`.
+    value.is_tuple = value.is_tuple && parts.size() == 1 && !is_mask(value);
+    spanned += value.is_tuple                             ? value.tensor.shape()[0]
+               : is_mask(value)                           ? value.rank()
+               : value.tensor || part.kind == Kind::slice ? 1
+                                                          : 0;
   }
   if (std::ranges::count(parts, Kind::ellipsis, &Node::kind) > 1) refuse("a subscript takes only one '...'");
   if (spanned > x.rank()) refuse(cat({spanned, " indices are too many for ", x.tensor.dtype(), x.tensor.shape()}));
@@ -80,6 +85,9 @@ std::vector<Evaluator::Index> Evaluator::indices_for(const Value& x, std::span<c
   const auto add = [&](Index index) {
     axis += index.is_new ? 0 : 1;
     indices.push_back(std::move(index));
+  };
+  const auto add_rows = [&](const Value& rows) {
+    for (std::int64_t row = 0; row < rows.tensor.shape()[0]; ++row) add({false, apply("gather", {rows, integer(row)})});
   };
   for (std::size_t i = 0; i < parts.size(); ++i) {
     const Value& value = values[i];
@@ -100,8 +108,9 @@ std::vector<Evaluator::Index> Evaluator::indices_for(const Value& x, std::span<c
         refuse(cat({"the mask ", quote(value.label), " has the shape ", value.tensor.shape(), ", where ",
                     quote(x.label), " has ", covered}));
       }
-      const Value found = apply("nonzero", {value});
-      for (std::int64_t row = 0; row < value.rank(); ++row) add({false, apply("gather", {found, integer(row)})});
+      add_rows(apply("nonzero", {value}));
+    } else if (value.is_tuple) {
+      add_rows(converted(value, DType::int64));
     } else {
       add(value.tensor ? Index{false, converted(value, DType::int64)} : Index{true});
       indices.back().positions.is_literal = value.is_literal;
@@ -167,11 +176,12 @@ Value Evaluator::gathered(Value x, const std::vector<Index>& indices) {
 Value Evaluator::indexed(Value x, std::span<const Node> parts) {
   const std::vector<Index> indices = indices_for(x, parts);
   const bool is_literal = x.is_literal;
+  const bool is_tuple = x.is_tuple && parts.size() == 1 && parts[0].kind == Kind::slice;
   const std::string label = x.label;
   x.is_literal = false;
   x = sliced(std::move(x), indices);
   x.label = label;
-  return {gathered(std::move(x), indices).tensor, is_literal};
+  return {.tensor = gathered(std::move(x), indices).tensor, .is_literal = is_literal, .is_tuple = is_tuple};
 }
 
 Value Evaluator::with_part(const Node& subscript, Value value) {

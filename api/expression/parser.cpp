@@ -255,6 +255,7 @@ class Parser {
 
   Node word_form(std::size_t start) {
     const bool is_numpy = in_.accept("np.") || in_.accept("numpy.");
+    if (is_numpy) in_.accept("linalg.");
     Scanner ahead = in_;
     const std::string_view word = ahead.word();
     if (const std::optional<Number> number = named_number(word)) {

@@ -32,6 +32,8 @@ Value literal(const Number& number) {
   return {scalar.to_tensor(dtypes[static_cast<int>(number.kind)]), true, bytecode::to_string(number)};
 }
 
+Value truth(bool holds) { return literal({Number::Kind::boolean, holds ? 1 : 0}); }
+
 Value integer(std::int64_t number) { return literal({Number::Kind::integer, number}); }
 
 Value integers(std::span<const std::int64_t> numbers) {
@@ -40,6 +42,11 @@ Value integers(std::span<const std::int64_t> numbers) {
 }
 
 Value named(std::string word) { return {.label = word, .word = word}; }
+
+Value as_tuple(Value value) {
+  value.is_tuple = true;
+  return value;
+}
 
 DType promoted(DType a, DType b) {
   if (a == b) return a;

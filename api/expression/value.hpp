@@ -21,6 +21,8 @@ struct Value {
   /// Of a list, or of an instruction that has several results.
   std::optional<std::vector<Value>> items;
   bool holds_results = false;
+  /// A shape, or what is written in parentheses. It is joined, repeated and compared whole, as in Python.
+  bool is_tuple = false;
 
   bool is_none() const { return !tensor && !word && !items; }
   std::int64_t rank() const { return std::ssize(tensor.shape()); }
@@ -31,9 +33,11 @@ using Values = std::vector<Value>;
 [[noreturn]] void refuse(const std::string& message);
 
 Value literal(const bytecode::Number& number);
+Value truth(bool holds);
 Value integer(std::int64_t number);
 Value integers(std::span<const std::int64_t> numbers);
 Value named(std::string word);
+Value as_tuple(Value value);
 
 /// np.promote_types.
 DType promoted(DType a, DType b);

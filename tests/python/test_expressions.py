@@ -23,7 +23,8 @@ ARRAYS = {
 # The operators' own names, as NumPy has them.
 FUNCTIONS = {
     "np": np,
-    "where": np.where,
+    # np.where alone wraps a Python integer that the dtype cannot hold, where all of NumPy's arithmetic refuses it.
+    "where": lambda condition, *values: np.where(condition, *(np.array(v, np.result_type(*values)) for v in values)),
     "tile": np.tile,
     "reshape": np.reshape,
     "reduce_max": np.max,
@@ -64,7 +65,19 @@ def agrees(debugger: shapevm.Debugger, text: str, want: Any) -> None:
     x.sum(); u.sum(); m.sum(axis=0); i.mean(1); x.std(axis=-1); x.argmax(); x.argmin(axis=1); m.any(); m.all(0)
     np.clip(x, -1, 1); np.isnan(x); np.allclose(x, x + 1e-9); np.arange(n, 9, 3); np.stack([u, u], -1); np.sort(x, 1)
     np.zeros((n, 2), np.int8); np.ones_like(s); np.cumsum(s); np.take(x, at); np.maximum(i, 0); np.float32(3) / 2
+    x.std(ddof=1); i.var(0, ddof=1); np.linalg.norm(i); np.linalg.norm(x, axis=-1); s.cumprod(); i.cumprod(1)
+    np.diff(x); np.diff(i, axis=0); x.clip(0); x.clip(max=1); np.clip(i, None, 2); x.round(); x.round(1); np.add(m, m)
+    np.pow(u, d[1] * 0 + 0.5); np.subtract(u, i); np.multiply(x, 2); np.divide(i, 2); np.logical_and(x, i)
+    np.logical_or(m, u); np.logical_not(i); np.log2(x * x + 1); np.log10(d * d + 1); x.dot(i.T); np.outer(at, u)
+    np.array_equal(x, x + 0); np.array_equal(x, at); np.take_along_axis(x, np.argsort(-x)[..., :1], -1); at.repeat(k)
+    np.repeat(x, 3, axis=-2); np.flip(x); np.flip(x, 1); x.swapaxes(0, -1); np.split(x, 2, -1)[1]
+    np.split(x, [1, -1], axis=2)[1]; np.split(u, [3, 9])[2]; np.pad(i, 1); np.pad(i, (1, 2), constant_values=7)
+    np.pad(i, [[0, 1], [2, 0]], mode='edge'); np.tril(x); np.triu(i, 1); np.full_like(i, 3); np.eye(n, dtype=np.int8)
     max(k, 1, 5); min(at); x.ravel()[-1].item(); -9223372036854775808; 1e-3; .5 * np.pi
+    x.shape == (2, 3, 4); x.shape != (2, 3); x.shape[1:] == i.shape; x.reshape(x.shape[:-1] + (2, -1)); (1,) * x.ndim
+    x.shape + (); (1, 2, 3) + at; i[np.nonzero(m)]; x[np.where(x > 1)]; np.where(m)[1]; x[:, (0, 1)]; x[tuple(at)]
+    x.dtype == np.float32; i.dtype != 'int32'; k and 5; 0 or k; m @ m.T; pow(u, d[1] * 0 + 0.5); pow(2, x); pow(i, 2)
+    x.astype(int); i.astype(float); int(x.max()); np.ndim(x); np.shape(x) + (1,); np.where(m, i, 0.5)
     x.reshape(4, -1); x.shape[::-1]; x.max(0)""".replace("\n    ", "; ").split("; "),
 )
 def test_an_expression_means_what_it_does_in_numpy(debugger: shapevm.Debugger, text: str) -> None:
@@ -158,6 +171,8 @@ def test_several_results_and_the_last_one(debugger: shapevm.Debugger) -> None:
         ("softmax(x, axsi=0)", "did you mean 'axis'"),
         ("softmax(x, 0, axis=0)", "given twice"),
         ("x + at", "cannot broadcast axis -1: 4 against 3"),
+        ("np.dot(x, x)", "do not fit dot(a, b), which needs"),
+        ("np.split(u, 3)", "3"),
         ("x[0.5]", "not an index"),
         ("x[m]", "the mask 'm' has the shape [3, 4]"),
         ("x[5]", "out of range"),
