@@ -96,6 +96,24 @@ def test_augmented_assignment_changes_a_register_in_place() -> None:
     assert shapevm.load(b).run({"x": [1, -2]}, budget=1000)["y"].tolist() == [64, -128]
 
 
+@pytest.mark.parametrize("is_register", [True, False])
+def test_a_loop_whose_counter_is_only_renamed_is_refused(is_register: bool) -> None:
+    b = shapevm.Builder()
+    n, i = b.input("n", "int64"), b.variable(0) if is_register else 0
+    with pytest.raises(TypeError, match="never end.*'i'"), b.loop(lambda: i < n):
+        i = i + 1
+
+
+def test_a_name_of_the_condition_may_be_reused_in_a_loop_that_ends() -> None:
+    b = shapevm.Builder()
+    x, i = b.input("x", "float32"), b.variable(0)
+    with b.loop(lambda: i < x.shape[0]):
+        x = x * 2
+        i += 1
+    b.output("y", i)
+    assert shapevm.load(b).run({"x": [1, 2]}, budget=1000)["y"] == 2
+
+
 def test_a_change_that_numpy_would_share_with_a_view_is_refused_where_it_would_show() -> None:
     b = shapevm.Builder()
     x, z = b.input("x", "float32"), b.input("z", "float32")

@@ -52,6 +52,21 @@ def _spread(op: str, args: Sequence[Any]) -> Sequence[Any]:
     return args[0] if op in _TAKES_LIST and len(args) == 1 and _holds(args[0], Value | np.ndarray) else args
 
 
+def _variables_of(function: Callable[[], Any]) -> dict[str, Any]:
+    """What the names hold that it reads from outside."""
+    if not inspect.isfunction(function):
+        return {}
+    found = inspect.getclosurevars(function)
+    return {**found.globals, **found.nonlocals}
+
+
+def _may_affect(code: list[Any], readers: list[Any]) -> bool:
+    """Whether `code` sets a register that an operand of `readers` mentions, as a name or inside `dims`."""
+    operands = [arg for reader in readers for arg in reader.get("args", [])]
+    outs = [out for one in code for out in np.ravel(one.get("out", [])).tolist()]
+    return any(arg == out or (isinstance(arg, dict) and out in str(arg)) for arg in operands for out in outs)
+
+
 class Builder:
     """Collects the instructions of one function, at first `main`. Any operator is a method: `b.where(mask, x, 0.0)`."""
 
@@ -174,11 +189,22 @@ class Builder:
     def loop(self, condition: Callable[[], Value]) -> AbstractContextManager[None]:
         """The instructions of the block repeat while `condition()` holds."""
         top, body, end = self._fresh("loop"), self._fresh("then"), self._fresh("end")
-        self._function["code"].append({"label": top})
-        return self._block(
-            [{"op": "branch", "args": [self._operand(condition())], "then": body, "else": end}, {"label": body}],
-            [{"op": "jump", "to": top}, {"label": end}],
-        )
+        code = self._function["code"]
+        code.append({"label": top})
+        start = len(code)
+        branch = {"op": "branch", "args": [self._operand(condition())], "then": body, "else": end}
+        test, variables = [*code[start:], branch], _variables_of(condition)
+
+        def check(inside: list[Any]) -> None:
+            # `i = i + 1` gives the Python name a new register, and the condition goes on reading the old one.
+            rebound = [name for name, now in _variables_of(condition).items() if now is not variables.get(name)]
+            if rebound and not _may_affect(inside, test):
+                raise TypeError(
+                    f"the loop would never end, since its condition reads the {rebound[0]!r} from before the block: "
+                    "make that a Builder.variable, and change it with `+=` or `assign`"
+                )
+
+        return self._block([branch, {"label": body}], [{"op": "jump", "to": top}, {"label": end}], check=check)
 
     @property
     def depth(self) -> int:
@@ -191,16 +217,22 @@ class Builder:
         return copy.deepcopy({"shapevm": 1, "constants": self._constants, "functions": functions})
 
     def _block(
-        self, opening: list[Any], closing: list[Any], may_have_else: bool = False
+        self,
+        opening: list[Any],
+        closing: list[Any],
+        may_have_else: bool = False,
+        check: Callable[[list[Any]], None] = lambda inside: None,
     ) -> AbstractContextManager[None]:
         opening[0]["name"] = _python_line()
 
         @contextmanager
         def block() -> Iterator[None]:
             self._function["code"] += opening
+            start = len(self._function["code"])
             self._depth += 1
             yield
             self._depth -= 1
+            check(self._function["code"][start:])
             self._function["code"] += closing
             self._last_end = closing[-1] if may_have_else else None
 
