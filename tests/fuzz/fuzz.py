@@ -34,6 +34,8 @@ EXPRESSIONS = [
     "p, q = top_k(concat([x, s[0]], 1), len(x))",
     "call next_row([1, n]) if 0 <= five < 9 and not inf",
     "five = np.clip(float32[2, 3].sum(), 1e3, 'nan') << 1",
+    "np.split(np.pad(x, (1, 2), mode='edge'), [1, -1], axis=1)[1].swapaxes(0, 1).repeat(2, 0).std(ddof=1)",
+    "np.linalg.norm(np.tril(x).dot(np.eye(3)), axis=0).round(2), np.diff(np.flip(x, 1)).cumprod()",
     "x = kernel softmax(x) {axis = 0}",
     '{"op": "reshape", "args": ["x", {"dims": ["n - 2", -1]}]}',
 ]
@@ -86,7 +88,7 @@ def programs() -> Iterator[bytes]:
 
 
 def arrays() -> Iterator[bytes]:
-    for version, dtype in zip([(1, 0), (2, 0), (3, 0)], ["<f4", ">i8", "?"]):
+    for version, dtype in zip([(1, 0), (2, 0), (3, 0)] * 2, ["<f4", ">i8", "?", "<U2", "S3", "f2"]):
         for array in (np.ones((), dtype), np.ones((2, 3, 2), dtype, "F")):
             stream = io.BytesIO()
             np.lib.format.write_array(stream, array, version)
@@ -94,7 +96,7 @@ def arrays() -> Iterator[bytes]:
 
 
 def tensor_files() -> Iterator[bytes]:
-    """Each after the byte that chooses its extension."""
+    """Each after the byte that chooses its reader."""
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
     for save in (np.savez, np.savez_compressed):
         stream = io.BytesIO()
@@ -105,6 +107,15 @@ def tensor_files() -> Iterator[bytes]:
         yield b"\1" + onnx.helper.make_tensor("t", dtype, [2], values).SerializeToString()
     yield b'\2{"x": [[1.5, "nan"], [3, 4]], "n": 18446744073709551615, "on": true}'
     yield b"\2[[], []]"
+    yield b'\2{"text": [["a", "\\u00e9"]]}'
+    for code in ("INT4", "UINT2", "FLOAT4E2M1", "FLOAT8E5M2"):
+        yield b"\1" + onnx.helper.make_tensor("t", getattr(onnx.TensorProto, code), [3], [0, 1, 1]).SerializeToString()
+    for code, size in [("F8_E4M3", 4), ("F8_E8M0", 4), ("F6_E2M3", 3), ("F4", 2), ("C64", 32)]:
+        header = json.dumps({"t": {"dtype": code, "shape": [2, 2], "data_offsets": [0, size]}}).encode()
+        yield b"\3" + len(header).to_bytes(8, "little") + header + bytes(range(size))
+    yield from (b"\4" + array for array in arrays())
+    yield b"\4" + next(arrays()).replace(b"<f4", b"|V1")[:-3]
+    yield from (b'\5{"1": 1, "-2": 0}', b'\6{"a": 1}', b'\7[{"1": 1, "2": 0}, {"2": 1, "1": 1}]', b'\10[{"a": "b"}]')
 
 
 SEEDS = {
