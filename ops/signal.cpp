@@ -65,7 +65,9 @@ Values define_stft(Builder& builder, const Call& call) {
                   "a frame has {} samples, but must have from 1 to the signal's {}", {length, samples}, 1);
 
   const Dim count = floor_div(samples - length, step) + 1;
-  const DType dtype = computing_dtype(x->dtype);
+  // A window leaves the far bins of a steady signal tiny. In float32 some cancel to exactly 0, and models that take a
+  // phase as atan(imaginary / real) then get NaN.
+  const DType dtype = window != nullptr ? DType::float64 : computing_dtype(x->dtype);
   // Any step past the end gives the one frame, and would only overflow as a stride.
   const Dim stride = assumed(builder, less_equal(step, samples)) ? step : min(step, samples);
   Value frames =

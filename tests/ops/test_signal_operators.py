@@ -64,6 +64,16 @@ def test_stft_transforms_each_frame(step, length, parts):
     expect("stft", signal, step, None, length, gives=as_parts(np.fft.fft(frames), "f4"), close=1e-5, onesided=False)
 
 
+def test_the_quiet_bins_of_a_steady_signal_keep_their_size():
+    """Kokoro divides by them in every unvoiced frame."""
+    window = np.hanning(21)[:20].astype(np.float32)
+    x = np.repeat(sample("float32", 50, 1), 20, 1)
+    loaded = shapevm.load(program([declare("x"), declare("window")], [op("stft", ["x", 5, "window"])]))
+    (got,) = loaded.run({"x": x, "window": window}).values()
+    want = np.fft.rfft(x.astype(np.float64) * window)
+    np.testing.assert_allclose(as_complex(got[:, 0]), want, rtol=1e-4)
+
+
 def test_transforms_refuse_what_has_no_meaning():
     real, pairs = sample("float32", 1, 8, 1), sample("float32", 1, 8, 2)
     refuse("dft", sample("float32", 8), saying="rank 2 or more")

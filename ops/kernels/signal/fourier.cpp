@@ -9,11 +9,12 @@ namespace {
 
 using std::int64_t;
 
-constexpr int grouped_lines = 4;
-/// The compiler's own vector type, which every x86-64 has registers for.
-using Floats = float __attribute__((vector_size(4 * grouped_lines)));
+constexpr int vector_bytes = 16;
+/// The compiler's own vector types, which every x86-64 has registers for.
+using Floats = float __attribute__((vector_size(vector_bytes)));
+using Doubles = double __attribute__((vector_size(vector_bytes)));
 
-/// Longer lines of float32 go one at a time in float64, which needs less scratch and loses less.
+/// Longer lines go one at a time in float64, which needs less scratch and loses less.
 constexpr int64_t longest_grouped_line = 1 << 14;
 
 template <typename T>
@@ -87,28 +88,26 @@ KernelPlan plan_fourier(const KernelRequest& request, Fourier how, Dim length) {
   const bool is_double = request.inputs[0].dtype == DType::float64;
   const Dim lines = unless_empty(output, axes.outer * axes.inner);
   length = unless_empty(output, length);
-  const Dim is_grouped = is_double ? 0 : less_equal(length, longest_grouped_line);
+  const Dim is_grouped = less_equal(length, longest_grouped_line);
   const Dim working = length.is_constant() && length.value() > 0 && length.value() < int64_t{1} << 40
                           ? fft_working_length(length.value())
                           : ceil_div(length * 5, 2);
 
   const auto run = [how, is_double](const KernelArgs& args) {
-    if (is_double) {
-      transform_lines<double, double, double>(args, how);
-    } else if (read_slots<FourierSlots>(args).is_grouped != 0) {
-      transform_lines<float, float, Floats>(args, how);
+    if (read_slots<FourierSlots>(args).is_grouped != 0) {
+      (is_double ? transform_lines<double, double, Doubles> : transform_lines<float, float, Floats>)(args, how);
     } else {
-      transform_lines<float, double, double>(args, how);
+      (is_double ? transform_lines<double, double, double> : transform_lines<float, double, double>)(args, how);
     }
     return true;
   };
   return {.kernel = fixed_kernel("fourier transform", run),
           .slots = pack_slots(FourierSlots<Dim>{lines, axes.inner, length, input[how.axis], input.back(), axes.along,
                                                 output.back(), is_grouped}),
-          .work = select(is_grouped, ceil_div(lines, grouped_lines), lines),
+          .work = select(is_grouped, ceil_div(lines, vector_bytes / (is_double ? 8 : 4)), lines),
           .unit_cost = length * 60,
-          .scratch_bytes =
-              working * std::max(Fft<float, Floats>::bytes_per_element, Fft<double, double>::bytes_per_element)};
+          .scratch_bytes = working * select(is_grouped, Fft<double, Doubles>::bytes_per_element,
+                                            Fft<double, double>::bytes_per_element)};
 }
 
 }  // namespace shapevm::ops
