@@ -17,7 +17,9 @@ set(pcre2_object ${PROJECT_BINARY_DIR}/pcre2.o)
 add_custom_command(
   OUTPUT ${pcre2_object}
   COMMAND ${CMAKE_LINKER} -r -S ${pcre2_wanted} ${PCRE2_LIBRARY} -o ${pcre2_object}
-  COMMAND ${CMAKE_OBJCOPY} ${pcre2_renamed} --wildcard --keep-global-symbol=embedded_* ${pcre2_object}
+  # In one command, GNU's objcopy would rename first and LLVM's last.
+  COMMAND ${CMAKE_OBJCOPY} ${pcre2_renamed} ${pcre2_object}
+  COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=embedded_* ${pcre2_object}
   DEPENDS ${PCRE2_LIBRARY}
   VERBATIM)
 target_sources(shapevm_static PRIVATE ${pcre2_object})
