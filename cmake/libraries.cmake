@@ -18,7 +18,7 @@ target_compile_options(shapevm_cold PRIVATE
   $<$<CONFIG:Release>:-O1> "$<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:${little_inlining}>")
 # Under -momit-leaf-frame-pointer, GCC inlines nothing into a function that has a target of its own, not even std::min.
 foreach(source ${hot_sources})
-  file(STRINGS ${source} has_targets LIMIT_COUNT 1 REGEX "SHAPEVM_AVX2|gnu::target|/(avx2|segments|vectors)\\.hpp")
+  file(STRINGS ${source} has_targets LIMIT_COUNT 1 REGEX "SHAPEVM_AVX|gnu::target|/(avx2|segments|vectors)\\.hpp")
   if(has_targets)
     set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -mno-omit-leaf-frame-pointer SKIP_PRECOMPILE_HEADERS ON)
   endif()

@@ -3,6 +3,9 @@
 #include <asmjit/core.h>
 #include <unistd.h>
 
+#include <cstdlib>
+#include <string_view>
+
 namespace shapevm::jit {
 namespace {
 
@@ -20,11 +23,18 @@ std::size_t cache_bytes(int name, std::size_t typical) {
   return bytes > 0 ? static_cast<std::size_t>(bytes) : typical;
 }
 
+bool is_switched_off(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && std::string_view(value) == "0";
+}
+
 Cpu detect() {
   const auto& has = asmjit::CpuInfo::host().features().x86();
+  const bool has_vnni = has.hasAVX512_VNNI() && !is_switched_off("SHAPEVM_VNNI");
+  // Only there has vdpbf16ps been timed.
+  const bool has_bf16 = has.hasAVX512_BF16() && asmjit::CpuInfo::host().isVendor("AMD");
   return {.best_isa = best_isa(),
-          .avx2_features = has.hasAVX_VNNI() ? vnni : 0U,
-          .avx512_features = (has.hasAVX512_VNNI() ? vnni : 0U) | (has.hasAVX512_BF16() ? bf16 : 0U),
+          .avx512_features = (has_vnni ? vnni : 0U) | (has_bf16 ? bf16 : 0U),
           .l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
           .l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10)};
 }

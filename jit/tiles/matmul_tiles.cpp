@@ -1,5 +1,6 @@
 #include "jit/tiles/matmul_tiles.hpp"
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -16,13 +17,23 @@ struct FactorTraits {
   bool serves_avx512;
   int step_depth;
   int b_bits;  ///< Of one weight.
+  Features needs = 0;
 };
 
 constexpr FactorTraits factor_traits[] = {
-    {"float32", false, true, 1, 32}, {"float64", false, true, 1, 64},    {"int32", true, true, 1, 32},
-    {"int64", true, true, 1, 64},    {"float16", false, true, 1, 16},    {"bfloat16", false, true, 1, 16},
-    {"words", true, false, 2, 16},   {"words_bytes", true, false, 2, 8}, {"bytes", true, false, 4, 8},
-    {"byte_dots", true, true, 4, 8}, {"nibbles", false, false, 4, 4},
+    {"float32", false, true, 1, 32},
+    {"float64", false, true, 1, 64},
+    {"int32", true, true, 1, 32},
+    {"int64", true, true, 1, 64},
+    {"float16", false, true, 1, 16},
+    {"bfloat16", false, true, 1, 16},
+    {"bfloat16_dots", false, true, 2, 16, bf16},
+    {"words", true, false, 2, 16},
+    {"words_bytes", true, false, 2, 8},
+    {"bytes", true, false, 4, 8},
+    {"byte_dots", true, true, 4, 8, vnni},
+    {"nibbles", false, false, 4, 4},
+    {"nibble_dots", false, true, 4, 4, vnni},
 };
 
 const FactorTraits& traits_of(Factors factors) { return factor_traits[static_cast<int>(factors)]; }
@@ -301,7 +312,8 @@ TileGeometry geometry_of(Factors factors, Isa isa) {
   const FactorTraits& traits = traits_of(factors);
   const Isa used = traits.serves_avx512 ? isa : Isa::avx2;
   TileGeometry geometry{.is_wide = used == Isa::avx512,
-                        .rows = tile_rows(used),
+                        // A register that would address a tenth row points at the scales.
+                        .rows = std::min(tile_rows(used), factors == Factors::nibble_dots ? 8 : 12),
                         .element = traits.b_bits == 64 ? 8 : 4,
                         .vector = panel_bytes(used) / 2,
                         .step_depth = traits.step_depth};
@@ -311,7 +323,7 @@ TileGeometry geometry_of(Factors factors, Isa isa) {
 
 const Code* compile_tiles(CodeCache& cache, const TileKind& kind) {
   if (kind.factors == Factors::int64) return nullptr;
-  if (kind.factors == Factors::byte_dots && (host_cpu().usable_features(cache.isa()) & vnni) == 0) return nullptr;
+  if ((traits_of(kind.factors).needs & ~host_cpu().usable_features(cache.isa())) != 0) return nullptr;
   const std::string name =
       cat({"matmul_tiles_", traits_of(kind.factors).name, kind.run > 1 ? cat({"_run", kind.run}) : "",
            kind.block > 0 ? cat({"_block", kind.block}) : "", kind.zero_points ? "_zeros" : ""});

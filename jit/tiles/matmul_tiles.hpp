@@ -15,11 +15,12 @@ enum class Factors : std::uint8_t {
   float32,
   float64,
   int32,
-  int64,        ///< No code is generated for it.
-  float16,      ///< float32 x float16 into float32.
-  bfloat16,     ///< float32 x bfloat16 into float32.
-  words,        ///< Two int16 x two int16 into int32.
-  words_bytes,  ///< Two int16 x two int8 into int32.
+  int64,          ///< No code is generated for it.
+  float16,        ///< float32 x float16 into float32.
+  bfloat16,       ///< float32 x bfloat16 into float32.
+  bfloat16_dots,  ///< Two bfloat16 x two bfloat16 into float32, with AVX-512 BF16.
+  words,          ///< Two int16 x two int16 into int32.
+  words_bytes,    ///< Two int16 x two int8 into int32.
   /// Four uint8 x four int8 into int32. For `run` steps, each half of the four is summed in 16 bits. So in those
   /// 2 * run weights the positive ones must add up to at most 128, and the negative ones to at least -128.
   bytes,
@@ -28,6 +29,7 @@ enum class Factors : std::uint8_t {
   /// A row of b has the columns 0 to 7 in its low halves and 8 to 15 in its high ones. Each `block` steps of b start
   /// with two rows of float32 scales and, with `zero_points`, a row that has each twice. Without, they are 8.
   nibbles,
+  nibble_dots,  ///< The same with VNNI, and twice the columns in a row of b.
 };
 
 struct RunHeader {

@@ -10,7 +10,7 @@ constexpr int least_unroll = 4;
 /// In a tile of several panels, which needs only the first cursor for a.
 constexpr x86::Gp one_panel = a_cursors[1];
 constexpr x86::Gp three_panels = a_cursors[2];
-/// The scales of the block at hand, in a tile that is at most six rows high.
+/// The scales of the block at hand, in a tile that is at most nine rows high.
 constexpr x86::Gp block_header = a_cursors[3];
 
 x86::Mem in_row(int r, int offset) {
@@ -30,13 +30,14 @@ x86::Mem total(const Tile& tile, int r, int v) {
 }  // namespace
 
 void TileWriter::make_constants() {
-  if (kind_.factors != Factors::bytes && kind_.factors != Factors::nibbles) return;
-  e_.vpcmpeqw(vec(0), vec(0), vec(0));
-  e_.vpsrlw(vec(1), vec(0), 15);
-  e_.vmovaps(local_vector(offsetof(Frame, word_ones)), vec(1));
-  e_.vpsrlw(vec(1), vec(0), 12);
-  e_.vpackuswb(vec(1), vec(1), vec(1));
-  e_.vmovaps(local_vector(offsetof(Frame, low_halves)), vec(1));
+  if (kind_.factors != Factors::bytes && !has_scales()) return;
+  for (const auto& [offset, value] :
+       {std::pair{offsetof(Frame, word_ones), 0x00010001}, {offsetof(Frame, low_halves), 0x0f0f0f0f}}) {
+    e_.mov(counter.r32(), value);
+    e_.vmovd(x86::xmm0, counter.r32());
+    e_.vpbroadcastd(vec(0), x86::xmm0);
+    e_.vmovaps(local_vector(offset), vec(0));
+  }
 }
 
 void TileWriter::start_sums(const Tile& tile) {
@@ -48,10 +49,10 @@ void TileWriter::start_sums(const Tile& tile) {
 
 void TileWriter::load_factors(const Tile& tile, int first, const x86::Mem& b) {
   const int end = std::min(first + 2, tile.vectors);
-  if (kind_.factors == Factors::nibbles) {
+  if (has_scales()) {
     e_.vmovups(b_vector(0), b);
     if (end - first == 2) e_.vpsrlw(b_vector(1), b_vector(0), 4);
-    for (int v = first; v < end; ++v) e_.vpand(b_vector(v), b_vector(v), local_vector(offsetof(Frame, low_halves)));
+    for (int v = first; v < end; ++v) e_.vandps(b_vector(v), b_vector(v), local_vector(offsetof(Frame, low_halves)));
     return;
   }
   for (int v = first; v < end; ++v) {
@@ -77,6 +78,9 @@ bool TileWriter::multiply(const x86::Vec& to, const x86::Vec& b, const x86::Vec&
     case Factors::bfloat16:
       e_.vfmadd231ps(to, a_vector(), b);
       return false;
+    case Factors::bfloat16_dots:
+      e_.vdpbf16ps(to, a_vector(), b);
+      return false;
     case Factors::float64:
       e_.vfmadd231pd(to, a_vector(), b);
       return false;
@@ -93,8 +97,10 @@ bool TileWriter::multiply(const x86::Vec& to, const x86::Vec& b, const x86::Vec&
       if (!has_runs()) e_.vpmaddwd(spare, spare, local_vector(offsetof(Frame, word_ones)));
       return !starts_run;
     case Factors::byte_dots:
-      if (!shape_.is_wide) e_.vex();
       e_.vpdpbusd(to, a_vector(), b);
+      return false;
+    case Factors::nibble_dots:
+      e_.vpdpbusd(to, b, a_vector());
       return false;
     case Factors::nibbles:
       e_.vpmaddubsw(spare, b, a_vector());
@@ -106,7 +112,7 @@ bool TileWriter::multiply(const x86::Vec& to, const x86::Vec& b, const x86::Vec&
 /// One row of the panel that starts with vector `first`, against step `index` of each row of a.
 void TileWriter::step(const Tile& tile, int index, int first, const x86::Mem& b) {
   load_factors(tile, first, b);
-  const int header = kind_.factors == Factors::nibbles ? sizeof(RunHeader) : 0;
+  const int header = has_scales() ? sizeof(RunHeader) : 0;
   const int count = std::min(2, tile.vectors - first);
   const x86::Vec spares[] = {product(), tile.rows == 1 ? b_vector(1) : a_vector()};
   for (int r = 0; r < tile.rows; ++r) {
@@ -126,7 +132,29 @@ void TileWriter::prefetch_panel_row(const x86::Mem& at) {
   for (int offset = 0; offset < shape_.panel_row; offset += 64) e_.prefetcht1(at.cloneAdjusted(offset));
 }
 
-/// Passes the header of a new block, and starts each 16-bit sum with what the zero point takes from it.
+/// Starts the sums of a panel's run with what the zero points take from them.
+void TileWriter::start_run_sums(const Tile& tile, int first) {
+  const bool has_dots = kind_.factors == Factors::nibble_dots;
+  const int end = std::min(first + 2, tile.vectors);
+  for (int v = first; v < end && kind_.zero_points; ++v) {
+    e_.vpmovzxbw(b_vector(v), in_panel(block_header, v / 2, 2 * shape_.vector + v % 2 * shape_.vector / 2));
+  }
+  for (int r = 0; r < tile.rows; ++r) {
+    broadcast(a_vector(), in_row(r, offsetof(RunHeader, negated_sums)));
+    for (int v = first; v < end; ++v) {
+      if (kind_.zero_points) {
+        e_.emit(has_dots ? x86::Inst::kIdVpmaddwd : x86::Inst::kIdVpmullw, sum(tile, r, v), a_vector(), b_vector(v));
+      } else if (v == 0) {
+        e_.vpsllw(sum(tile, r, v), a_vector(), 3);
+        if (has_dots) e_.vpmaddwd(sum(tile, r, v), sum(tile, r, v), local_vector(offsetof(Frame, word_ones)));
+      } else {
+        e_.vmovaps(sum(tile, r, v), sum(tile, r, 0));
+      }
+    }
+  }
+}
+
+/// Passes the header of a new block.
 void TileWriter::start_scaled_run(const Tile& tile) {
   const Label inside_block = e_.newLabel();
   if (kind_.block > kind_.run) {
@@ -138,40 +166,25 @@ void TileWriter::start_scaled_run(const Tile& tile) {
   }
   e_.mov(block_header, b_cursor);
   for (int header_row = 0; header_row < (kind_.zero_points ? 3 : 2); ++header_row) {
-    for (int p = 0; p < tile.panels() && header_row % 2 == 0; ++p) prefetch_panel_row(in_panel(ahead, p));
+    const bool starts_line = shape_.panel_row >= 64 || header_row % 2 == 0;
+    for (int p = 0; p < tile.panels() && starts_line; ++p) prefetch_panel_row(in_panel(ahead, p));
     e_.add(b_cursor, b_row);
     e_.add(ahead, ahead_step);
   }
   e_.bind(inside_block);
-  for (int first = 0; first < tile.vectors; first += 2) {
-    const int end = std::min(first + 2, tile.vectors);
-    for (int v = first; v < end && kind_.zero_points; ++v) {
-      e_.vpmovzxbw(b_vector(v), in_panel(block_header, v / 2, 2 * shape_.vector + v % 2 * shape_.vector / 2));
-    }
-    for (int r = 0; r < tile.rows; ++r) {
-      broadcast(a_vector(), in_row(r, offsetof(RunHeader, negated_sums)));
-      for (int v = first; v < end; ++v) {
-        if (kind_.zero_points) {
-          e_.vpmullw(sum(tile, r, v), a_vector(), b_vector(v));
-        } else if (v == first) {
-          e_.vpsllw(sum(tile, r, v), a_vector(), 3);
-        } else {
-          e_.vmovaps(sum(tile, r, v), sum(tile, r, first));
-        }
-      }
-    }
-  }
+  for (int first = 0; first < tile.vectors; first += 2) start_run_sums(tile, first);
 }
 
-/// Adds the 16-bit sums to the totals, and leaves those in the registers too.
+/// Adds the sums of a run to the totals, and leaves those in the registers too.
 void TileWriter::finish_run(const Tile& tile) {
-  const bool scales = kind_.factors == Factors::nibbles;
-  e_.vmovaps(b_vector(0), local_vector(offsetof(Frame, word_ones)));
+  const bool scales = has_scales();
+  const bool has_words = kind_.factors != Factors::nibble_dots;
+  if (has_words) e_.vmovaps(b_vector(0), local_vector(offsetof(Frame, word_ones)));
   for (int r = 0; r < tile.rows; ++r) {
     if (scales) broadcast(a_vector(), in_row(r, offsetof(RunHeader, scale)));
     for (int v = 0; v < tile.vectors; ++v) {
       const x86::Vec value = sum(tile, r, v);
-      e_.vpmaddwd(value, value, b_vector(0));
+      if (has_words) e_.vpmaddwd(value, value, b_vector(0));
       if (scales) {
         e_.vcvtdq2ps(value, value);
         e_.vmulps(value, value, in_panel(block_header, v / 2, v % 2 * shape_.vector));
@@ -186,7 +199,7 @@ void TileWriter::finish_run(const Tile& tile) {
 
 /// Whole runs, after which the cursors have moved on. They move once for two rows of a tile's only panel.
 void TileWriter::steps(const Tile& tile, int count, bool prefetches) {
-  const bool scales = kind_.factors == Factors::nibbles;
+  const bool scales = has_scales();
   const bool in_pairs = tile.panels() == 1 && count % 2 == 0;
   if (scales) start_scaled_run(tile);
   for (int index = 0; index < count; ++index) {

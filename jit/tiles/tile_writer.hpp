@@ -26,10 +26,10 @@ inline constexpr x86::Gp row = x86::r13;
 inline constexpr x86::Gp column = x86::r14;  // In bytes.
 
 /// What the function keeps on its stack.
-struct alignas(32) Frame {
-  std::byte totals[12][32];  ///< The sums of a tile with runs, whose registers hold the 16-bit ones.
-  std::byte word_ones[32];
-  std::byte low_halves[32];
+struct alignas(64) Frame {
+  std::byte totals[16][64];  ///< The sums of a tile with runs, whose registers hold those of one run.
+  std::byte word_ones[64];
+  std::byte low_halves[64];
   std::int64_t row_dispatch;
   std::int64_t tile_a;
   std::int64_t next_tap;
@@ -69,6 +69,7 @@ class TileWriter {
   x86::Vec b_vector(int v) const { return vec(2 * shape_.rows + v % 2); }
   x86::Vec a_vector() const { return vec(2 * shape_.rows + 2); }
   x86::Vec product() const { return vec(2 * shape_.rows + 3); }
+  bool has_scales() const { return kind_.block > 0; }
   bool has_runs() const { return kind_.run > 1; }
 
   // matmul_tiles.cpp
@@ -98,6 +99,7 @@ class TileWriter {
   void load_factors(const Tile& tile, int first, const x86::Mem& b);
   bool multiply(const x86::Vec& to, const x86::Vec& b, const x86::Vec& spare, bool starts_run);
   void prefetch_panel_row(const x86::Mem& at);
+  void start_run_sums(const Tile& tile, int first);
   void start_scaled_run(const Tile& tile);
   void finish_run(const Tile& tile);
 

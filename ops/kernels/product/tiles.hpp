@@ -14,7 +14,7 @@ jit::Factors factors_of(DType dtype);
 /// Immutable. Depths count steps.
 class Tiles {
  public:
-  /// `bytes`, `byte_dots` and `nibbles` have no portable form, so ask `is_generated` before running those.
+  /// `bytes`, `nibbles` and the dots have no portable form, so ask `is_generated` before running those.
   Tiles(jit::CodeCache& cache, const jit::TileKind& kind);
 
   bool is_generated() const { return code_ != nullptr; }

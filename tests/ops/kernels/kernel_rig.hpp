@@ -34,6 +34,9 @@ class Rig final : public Planner {
   Tensor derived_constant(const std::string& /*key*/, const std::function<Tensor()>& make) override { return make(); }
   bool is_sole_reader(const Tensor& /*constant*/) const override { return true; }
   int threads() const override { return 1; }
+  bool allows_bfloat16() const override { return may_round; }
+
+  bool may_round = false;
 
   /// With `transposed`, the last two axes lie swapped.
   Array array(DType dtype, const Sizes& sizes, bool transposed = false, bool constant = false) {

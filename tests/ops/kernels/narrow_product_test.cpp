@@ -73,6 +73,25 @@ TEST_CASE("16-bit right factors are right and stay inside their operands", "[pro
   });
 }
 
+TEST_CASE("products that may round to bfloat16 are right and stay inside their operands", "[product]") {
+  on_each_rig([](Rig& rig) {
+    rig.may_round = true;
+    int form = 0;
+    for (const Size& size : sizes(7)) {
+      CAPTURE(size.rows, size.depth, size.columns, ++form);
+      const Array a = rig.array(DType::float32, {size.rows, size.depth}, form % 7 == 0);
+      const Array b = form % 5 == 0 ? halves(rig, DType::bfloat16, size, form % 3 == 0, true)
+                                    : rig.array(DType::float32, {size.depth, size.columns}, form % 3 == 0, true);
+      const Array c = rig.array(DType::float32, {size.rows, size.columns});
+      std::vector<int> rows;
+      for (int64_t i = 0; i < size.rows * size.depth; ++i) rows.push_back(element(a, i / size.depth, i % size.depth));
+      const WeightProduct product({size.depth, size.columns, size.depth, part_of(b)}, LeftFormat::plain);
+      rig.check(product.plan(rig.request({a.layout}, c)), {a.data, c.data}, DType::float32,
+                product_of(size, rows, [&](int64_t k, int64_t n) { return element(b, k, n); }));
+    }
+  });
+}
+
 TEST_CASE("integer products are exact and stay inside their operands", "[product]") {
   on_each_rig([](Rig& rig) {
     int form = 0;

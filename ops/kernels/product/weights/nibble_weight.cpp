@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "core/text.hpp"
+#include "jit/cpu.hpp"
 #include "ops/kernels/avx2.hpp"
 #include "ops/kernels/product/weights/packed_weight.hpp"
 
@@ -12,32 +13,33 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t width = 16;
-constexpr int64_t row_bytes = 32;
 constexpr int64_t longest_run = 32;
 constexpr int64_t header_bytes = sizeof(jit::RunHeader);
 
-jit::TileKind kind_of(const Weight& weight) {
-  return {.factors = jit::Factors::nibbles,
+jit::TileKind kind_of(const jit::CodeCache& cache, const Weight& weight) {
+  const bool has_dots = (jit::host_cpu().usable_features(cache.isa()) & jit::vnni) != 0;
+  return {.factors = has_dots ? jit::Factors::nibble_dots : jit::Factors::nibbles,
           .run = static_cast<int>(std::min(weight.block, longest_run) / 4),
           .block = static_cast<int>(weight.block / 4),
           .zero_points = (weight.zeros && !weight.zeros.is_uniform()) || weight.biased_zero(0, 0) != 8};
 }
 
 /// Where a block starts in a panel.
-int64_t block_offset(const jit::TileKind& kind, int64_t index) {
-  return index * (kind.block + (kind.zero_points ? 3 : 2)) * row_bytes;
+int64_t block_offset(const Tiles& tiles, int64_t index) {
+  return index * (tiles.kind().block + (tiles.kind().zero_points ? 3 : 2)) * tiles.panel_bytes();
 }
 
-int64_t step_offset(const jit::TileKind& kind, int64_t step) {
-  return block_offset(kind, step / kind.block + 1) - (kind.block - step % kind.block) * row_bytes;
+int64_t step_offset(const Tiles& tiles, int64_t step) {
+  const int64_t block = tiles.kind().block;
+  return block_offset(tiles, step / block + 1) - (block - step % block) * tiles.panel_bytes();
 }
 
 class NibbleWeight final : public PackedWeight {
  public:
-  NibbleWeight(Planner& planner, const Weight& weight) : PackedWeight({planner.code(), kind_of(weight)}) {
+  NibbleWeight(Planner& planner, const Weight& weight)
+      : PackedWeight({planner.code(), kind_of(planner.code(), weight)}) {
     steps_ = weight.blocks() * tiles_.kind().block;
-    panel_stride_ = block_offset(tiles_.kind(), weight.blocks());
+    panel_stride_ = block_offset(tiles_, weight.blocks());
     packed_ = planner.packed_weight(weight.values.tensor, "nibbles " + weight.key(), [&] { return pack(weight); });
   }
 
@@ -50,40 +52,43 @@ class NibbleWeight final : public PackedWeight {
     return block.a.from(0, 4 * first + first / tiles_.kind().run * header_bytes);
   }
 
-  int64_t offset_of(int64_t first) const noexcept override {
-    return block_offset(tiles_.kind(), first / tiles_.kind().block);
-  }
+  int64_t offset_of(int64_t first) const noexcept override { return block_offset(tiles_, first / tiles_.kind().block); }
 
   void pack_block(const Weight& weight, const Patch& patch, const PatchBytes& bytes, int64_t row, std::byte* to) const {
     const jit::TileKind& kind = tiles_.kind();
+    const int64_t width = tiles_.panel_columns();
+    const int64_t row_bytes = tiles_.panel_bytes();
     const int64_t index = (patch.row + row) / weight.block;
-    std::memset(to, 0, step_offset(kind, 0));
+    std::memset(to, 0, step_offset(tiles_, 0));
     for (int64_t n = 0; n < patch.columns; ++n) {
       store_at(to, n, static_cast<float>(weight.scales.at(index, patch.column + n)));
       if (!kind.zero_points) continue;
       store_at(to + 2 * row_bytes, n, static_cast<std::uint16_t>(0x101 * weight.biased_zero(index, patch.column + n)));
     }
-    to += step_offset(kind, 0);
+    to += step_offset(tiles_, 0);
     for (int64_t step = 0; step < kind.block; ++step, to += row_bytes) {
       const auto quad = [&](int64_t n) { return load_at<std::uint32_t>(bytes.columns[n] + row, step); };
-      for (int64_t n = 0; n < width / 2; ++n) store_at(to, n, quad(n) | quad(n + width / 2) << 4);
+      for (int64_t n = 0; n < width / 2; ++n) {
+        store_at(to, n, quad(n) | (n + width / 2 < patch.columns ? quad(n + width / 2) << 4 : 0));
+      }
     }
   }
 
   Packed pack(const Weight& weight) const {
+    const int64_t width = tiles_.panel_columns();
     Packed packed{allocate_weight(divide_up(weight.columns, width) * panel_stride_)};
-    const jit::TileKind kind = tiles_.kind();
     for_each_patch(weight, width, [&](const Patch& patch) {
       std::byte* panel = static_cast<std::byte*>(packed.tensor.mutable_data()) + patch.column / width * panel_stride_;
       const PatchBytes bytes(weight, patch);
       for (int64_t row = 0; row < patch.rows; row += weight.block) {
-        pack_block(weight, patch, bytes, row, panel + block_offset(kind, (patch.row + row) / weight.block));
+        pack_block(weight, patch, bytes, row, panel + block_offset(tiles_, (patch.row + row) / weight.block));
       }
     });
-    packed.restore = restorer(weight, [kind, stride = panel_stride_](const std::byte* data, int64_t k, int64_t n) {
-      const std::byte* row = data + n / width * stride + step_offset(kind, k / 4);
-      return load_at<std::uint8_t>(row, n % 8 * 4 + k % 4) >> (n % width / 8 * 4) & 15;
-    });
+    packed.restore =
+        restorer(weight, [width, tiles = tiles_, stride = panel_stride_](const std::byte* data, int64_t k, int64_t n) {
+          const std::byte* row = data + n / width * stride + step_offset(tiles, k / 4);
+          return load_at<std::uint8_t>(row, n % (width / 2) * 4 + k % 4) >> (n % width / (width / 2) * 4) & 15;
+        });
     return packed;
   }
 };
@@ -163,7 +168,7 @@ int takes_runs(jit::CodeCache& cache, const Weight& weight) {
   const bool fits = weight.values.bits() == 4 && weight.scales && weight.block >= 16 &&
                     weight.block <= Patch::most_rows && std::has_single_bit(static_cast<std::uint64_t>(weight.block)) &&
                     weight.has_plain_zeros();
-  return fits && jit::compile_tiles(cache, kind_of(weight)) != nullptr ? 4 * kind_of(weight).run : 0;
+  return fits && jit::compile_tiles(cache, kind_of(cache, weight)) != nullptr ? 4 * kind_of(cache, weight).run : 0;
 }
 
 int64_t bytes_of_runs(const Weight& weight, int run) {

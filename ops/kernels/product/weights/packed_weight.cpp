@@ -84,6 +84,7 @@ void PackedWeight::multiply(const WeightBlock& block, std::byte* scratch) const 
 std::shared_ptr<const PackedWeight> pack_weight(Planner& planner, const Weight& weight, LeftFormat left) {
   if (left == LeftFormat::bytes) return pack_integer_weight(planner, weight);
   if (left == LeftFormat::runs) return pack_nibble_weight(planner, weight);
+  if (auto rounded = planner.allows_bfloat16() ? pack_rounded_weight(planner, weight) : nullptr) return rounded;
   return weight.values.bits() > 8 ? pack_plain_weight(planner, weight) : pack_scaled_weight(planner, weight);
 }
 

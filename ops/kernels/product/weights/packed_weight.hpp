@@ -72,6 +72,8 @@ std::shared_ptr<const PackedWeight> pack_weight(Planner& planner, const Weight& 
 
 /// For values of 2 bytes or more.
 std::shared_ptr<const PackedWeight> pack_plain_weight(Planner& planner, const Weight& weight);
+/// Null unless the values are float32 or bfloat16, and the CPU has dot products of bfloat16.
+std::shared_ptr<const PackedWeight> pack_rounded_weight(Planner& planner, const Weight& weight);
 /// For integer values and a float32 left factor. The block is the depth, or else a multiple of `scaled_weight_grain`.
 std::shared_ptr<const PackedWeight> pack_scaled_weight(Planner& planner, const Weight& weight);
 inline int scaled_weight_grain(const Weight& weight) { return 32 / weight.values.bits(); }
