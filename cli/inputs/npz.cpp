@@ -24,6 +24,12 @@ constexpr std::size_t longest_name = 65'535;
   throw Error(code, fmt::format("{}: {}", printable(source), problem));
 }
 
+/// NumPy writes Zip64 fields from 2 GiB on. minizip 1.1 skips them, and is left with the mark that stands in for each.
+[[noreturn]] void fail_for_zip64(std::string_view source) {
+  fail(source, "this build's minizip cannot read Zip64, which an archive of over 2 GiB uses: use .safetensors or .npy",
+       ErrorCode::unsupported);
+}
+
 /// Bytes in memory as the library's file.
 struct MemoryFile {
   static MemoryFile& of(voidpf opaque) { return *static_cast<MemoryFile*>(opaque); }
@@ -98,6 +104,7 @@ std::vector<Entry> list_arrays(unzFile archive, std::uint64_t archive_bytes, std
       fail(source, cat({quote(entry.name), " is encrypted, or compressed with another method than NumPy's"}),
            ErrorCode::unsupported);
     }
+    if (info.compressed_size == UINT32_MAX || entry.size == UINT32_MAX) fail_for_zip64(source);
     if (info.compressed_size > packed_left ||
         entry.size / (info.compression_method == 0 ? 1 : best_ratio) > info.compressed_size) {
       fail(source, cat({"the file is too short for the stated size of ", quote(entry.name)}));
@@ -115,9 +122,10 @@ std::vector<Entry> list_arrays(unzFile archive, std::uint64_t archive_bytes, std
   return entries;
 }
 
-Tensor unpack(unzFile archive, const Entry& entry, const std::string& label) {
-  Tensor bytes = Tensor::zeros(DType::uint8, {entry.size});
+Tensor unpack(unzFile archive, std::uint64_t archive_bytes, const Entry& entry, const std::string& label) {
   bool is_sound = unzGoToFilePos64(archive, &entry.place) == UNZ_OK && unzOpenCurrentFile(archive) == UNZ_OK;
+  if (!is_sound && archive_bytes > INT32_MAX) fail_for_zip64(label);
+  Tensor bytes = Tensor::zeros(DType::uint8, {entry.size});
   for (std::uint64_t done = 0; is_sound && done < entry.size; done += most_per_call) {
     const auto count = static_cast<int>(std::min<std::uint64_t>(entry.size - done, most_per_call));
     is_sound = unzReadCurrentFile(archive, static_cast<char*>(bytes.mutable_data()) + done, count) == count;
@@ -142,7 +150,7 @@ std::vector<NamedTensor> parse(const Tensor& bytes, std::string_view source, con
     const std::string label = cat({source, ", ", quote(entry.name)});
     std::string name = entry.name.substr(0, entry.name.size() - (entry.name.ends_with(".npy") ? 4 : 0));
     if (!seen.insert(name).second) fail(source, cat({"two arrays are named ", quote(name)}));
-    tensors.push_back({name, npy::parse(unpack(archive.get(), entry, label), label, dtype_of(name))});
+    tensors.push_back({name, npy::parse(unpack(archive.get(), bytes.bytes(), entry, label), label, dtype_of(name))});
   }
   return tensors;
 }

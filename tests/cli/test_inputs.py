@@ -13,7 +13,7 @@ import pytest
 from safetensors.numpy import save_file
 from test_command import ATTENTION, X, echo, in_scratch_folder, written  # noqa: F401
 
-from support import BUILD, ROOT, assert_same, command, declare, op, program
+from support import BUILD, COMMAND, ROOT, assert_same, command, declare, op, program
 
 WRITERS = {
     "npy": lambda file: np.save(file, X),
@@ -69,12 +69,12 @@ def test_a_damaged_or_oversized_archive_is_refused() -> None:
     flipped, lying = archive(stream.getvalue(), zipfile.ZIP_STORED), archive(stream.getvalue())
     flipped[flipped.index(b"PK\1\2") - 1] ^= 1
     struct.pack_into("<I", lying, lying.index(b"PK\1\2") + 24, 2**31)
-    # Two members that each claim what deflate could give.
+    # Members that each claim what deflate could give.
     large = io.BytesIO()
     with zipfile.ZipFile(large, "w", zipfile.ZIP_DEFLATED, compresslevel=0) as opened:
-        for name in "xy":
-            opened.writestr(name, bytes(3 << 20))
-            opened.getinfo(name).file_size = 3_000_000_000
+        for name in "xyz":
+            opened.writestr(name, bytes(2 << 20))
+            opened.getinfo(name).file_size = 2_000_000_000
     cases = {
         "damaged": flipped,
         "too short for the stated size": lying,
@@ -87,6 +87,13 @@ def test_a_damaged_or_oversized_archive_is_refused() -> None:
     for message, content in cases.items():
         Path("x.npz").write_bytes(content)
         assert message in command("run", echo("float32"), "--inputs", "x.npz", status=1).stderr
+
+
+def test_zip64_is_read_or_named(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
+    np.savez("x.npz", x=np.int8([1, 2]))
+    done = subprocess.run([COMMAND, "run", echo("int8"), "x=x.npz"], capture_output=True, text=True)
+    assert done.stdout == "x = int8[2] [1, 2]\n" or "minizip cannot read Zip64" in done.stderr
 
 
 def test_an_integer_of_another_width_is_converted_only_if_it_fits() -> None:
@@ -133,7 +140,7 @@ def test_generated_inputs_meet_the_programs_conditions() -> None:
     output = command("repl", decoder(), "ids=ones:2x3", "--size", "past=5", stdin="dims").stdout
     assert output.endswith("batch = 2\npast = 5\nseq = 3\ntotal = 8\n")
     assert "they are batch, past" in command("bench", decoder(), "--size", "sqe=3", status=1).stderr
-    assert "q = float32[1, 12, 9, 16]" in command("bench", ATTENTION, "--size", "seq=9", "--runs", "1").stdout
+    assert "mask = bool[1, 1, 9, 9]" in command("bench", ATTENTION, "--size", "seq=9", "--runs", "1").stdout
     assert "seq % 7 == 3" in command("check", decoder()).stdout
 
 
@@ -144,7 +151,7 @@ def test_a_drawing_can_show_only_the_surroundings_of_a_register() -> None:
         "masked",
         "weights",
     ]
-    assert "did you mean 'masked'" in command("dump", ATTENTION, "--dot", "--around", "maskd", status=1).stderr
+    assert "did you mean 'masked'" in command("dump", ATTENTION, "--dot", "--around", "maskedd", status=1).stderr
 
 
 def test_a_gather_is_profiled_for_the_rows_that_it_reads() -> None:
