@@ -32,7 +32,7 @@ def failure(case: NodeCase) -> str | None:
             got = program.run({declared.name: plain(x) for declared, x in zip(case.model.graph.input, inputs)})
             ordered = [got[declared.name] for declared in case.model.graph.output]
             Runner.assert_similar_outputs([plain(x) for x in outputs], ordered, case.rtol, case.atol)
-    except (AssertionError, shapevm.Error) as error:
+    except (AssertionError, TypeError, shapevm.Error) as error:
         return str(error)
     return None
 

@@ -151,10 +151,10 @@ def test_deep_subgraphs_meet_the_nesting_limit() -> None:
 
 
 def test_everything_unsupported_is_listed_at_once() -> None:
-    model = parse("""g (float[2,2] x, string text, bool c) => (y) {
+    model = parse("""g (float[2,2] x, complex64 z, bool c) => (y) {
         a = ImageDecoder(x)
         b = other.Magic(x)
-        q = Cast<to = 17>(x)
+        q = Cast<to = 15>(x)
         y = If<then_branch = t () => (r) { r = ImageDecoder(x) }, else_branch = e () => (r) { r = local.F(x) }>(c)
     }
     <domain: "local", opset_import: ["" : 5]> F (x) => (y) { y = Relu(x) }""")
@@ -165,8 +165,8 @@ def test_everything_unsupported_is_listed_at_once() -> None:
         "ImageDecoder (2 nodes)",
         "other.Magic (1 node)",
         "custom operator named 'ImageDecoder'",
-        "string (1 use)",
-        "float8e4m3fn (1 use)",
+        "complex64 (1 use)",
+        "complex128 (1 use)",
         "opset 5",
     ):
         assert part in str(refusal.value)

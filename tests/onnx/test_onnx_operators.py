@@ -357,7 +357,7 @@ def test_invalid_use_is_refused(
 
 def test_the_manual_lists_exactly_the_operators_that_import() -> None:
     section = (ROOT / "docs/onnx.md").read_text().split("## Operators")[1].split("\n#")[0]
-    listed = set(re.findall(r"`(\w+)`", section))
+    listed = set(re.findall(r"`([A-Z]\w+)`", section))
     every = {schema.name for schema in defs.get_all_schemas_with_history() if not schema.domain}
     nodes = "\n".join(f"y{i} = {kind}(x)" for i, kind in enumerate(every))
     with pytest.raises(shapevm.Error, match="unsupported") as refusal:

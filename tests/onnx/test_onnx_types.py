@@ -77,6 +77,24 @@ def test_strings_in_initializers_constants_and_casts(optimize):
     assert [x.tolist() for x in outputs.values()] == [x.tolist() for x in by_runtime(model, feed)]
 
 
+def test_strings_are_split_and_matched(optimize):
+    text = """g (string[n] x) => (parts, counts, matches) {
+        parts, counts = StringSplit<delimiter = "-", maxsplit = 2>(x)
+        matches = RegexFullMatch<pattern = "[a-zé]+">(x) }"""
+    outputs = shapevm.load(parse(text, 20), optimize=optimize).run({"x": ["a-b-c-d", "été", "-x"]})
+    assert outputs["parts"].tolist() == [["a", "b", "c-d"], ["été", "", ""], ["", "x", ""]]
+    assert outputs["counts"].tolist() == [3, 1, 2] and outputs["matches"].tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("float16", np.float16)])
+def test_a_bit_cast_sees_the_declared_dtype(name, dtype, optimize):
+    x = np.array([1.5, -0.0, np.inf], dtype)
+    want = (-x).view(f"int{8 * x.itemsize}")
+    code = helper.np_dtype_to_tensor_dtype(want.dtype)
+    model = parse(f"g ({name}[3] x) => (y) {{ t = Neg(x) y = BitCast<to = {code}>(t) }}", 26)
+    assert_same(shapevm.load(model, optimize=optimize).run({"x": x})["y"], want)
+
+
 @pytest.mark.parametrize("dtype", ["float", "float16"])
 def test_an_optional_with_a_fallback(dtype, optimize):
     model = parse(f"""g (optional({dtype}[2]) x, {dtype}[2] other) => (y, again) {{
