@@ -10,6 +10,7 @@ namespace {
 constexpr std::int64_t exact_float_taps = 256;
 /// A result with fewer channels leaves its epilogue to a loop, which can join such short rows.
 constexpr std::int64_t vector_channels = vector_channel_bytes / 4;
+constexpr std::int64_t least_dot_taps = 4;
 
 std::int64_t read_groups(Builder& builder, const Call& call) {
   const std::int64_t groups = call.attrs["group"].integer;
@@ -32,10 +33,14 @@ Dims read_conv(Builder& builder, const Call& call, Convolution& convolution) {
   return windowed_shape(x->shape[0], weights->shape[0], convolution.axes);
 }
 
-/// Planes are the faster way to filter each of a few channels, and to filter float64.
+/// Planes are the faster way to filter each of a few channels, and to filter float64. But with a single channel, a line
+/// of several taps is a dot product.
 bool filters_planes(const Convolution& convolution, Value weights) {
-  return !convolution.is_transposed && weights->shape[0] == convolution.groups && weights->shape[1] == 1 &&
-         (convolution.groups < vector_channels || weights->dtype == DType::float64);
+  if (convolution.is_transposed || weights->shape[0] != convolution.groups || weights->shape[1] != 1) return false;
+  if (weights->dtype == DType::float64) return true;
+  const WindowAxis& line = convolution.axes.back();
+  const bool has_dots = convolution.groups == 1 && line.dilation == 1 && range_of(line.taps).lowest >= least_dot_taps;
+  return convolution.groups < vector_channels && !has_dots;
 }
 
 Values convolve_floats(Builder& builder, const Call& call, const Convolution& convolution, Dims shape) {
@@ -174,18 +179,28 @@ Value join_channels(Builder& builder, Value x) {
   return builder.reshape(x, shape);
 }
 
-/// The tiles multiply channels in pairs.
-Value with_even_groups(Builder& builder, Value x, std::int64_t groups) {
-  const Dim depth = exact_div(x->shape.back(), groups);
-  if (round_up(depth, 2) == depth) return x;
-  x = split_channels(builder, x, groups, depth);
-  Dims shape = x->shape;
-  shape.back() = floor_mod(depth, 2);
-  const Value zeros = builder.broadcast_to(builder.scalar(0, x->dtype), shape);
+/// The tiles multiply `step` channels at a time, so each group is filled up with the zero point.
+Value with_whole_steps(Builder& builder, ShiftedBytes x, std::int64_t groups, std::int64_t step) {
+  const Dim depth = exact_div(x.values->shape.back(), groups);
+  if (round_up(depth, step) == depth) return x.values;
+  const Value split = split_channels(builder, x.values, groups, depth);
+  Dims shape = split->shape;
+  shape.back() = floor_mod(-depth, step);
+  const Value zeros = builder.broadcast_to(x.zero != nullptr ? x.zero : builder.scalar(0, split->dtype), shape);
   shape.back() = shape.back() + depth;
   Dims end(shape.size());
   end.back() = depth;
-  return join_channels(builder, builder.assemble(shape, {{x, Dims(shape.size())}, {zeros, end}}));
+  return join_channels(builder, builder.assemble(shape, {{split, Dims(shape.size())}, {zeros, end}}));
+}
+
+/// The same differences from uint8, with a zero point that is not null.
+ShiftedBytes without_signs(Builder& builder, ShiftedBytes x) {
+  if (x.zero == nullptr) x.zero = builder.scalar(0, x.values->dtype);
+  if (x.values->dtype == DType::uint8) return x;
+  const auto flip = [&](Value bytes) {
+    return builder.map(Primitive::bit_xor, {builder.cast(bytes, DType::uint8), builder.scalar(128, DType::uint8)});
+  };
+  return {flip(x.values), flip(x.zero)};
 }
 
 Value shifted(Builder& builder, Value values, Value zero, DType dtype) {
@@ -208,7 +223,7 @@ Value convolve(Builder& builder, Convolution convolution, Value x, Value weights
 }
 
 Value convolve_integers(Builder& builder, const Convolution& convolution, ShiftedBytes x, ShiftedBytes weights,
-                        const Dims& shape) {
+                        const Dims& shape, bool keeps_bytes) {
   const Dim taps = product(std::span(weights.values->shape).subspan(2));
   if (!convolution.is_transposed && spreads_channels(convolution, x.values, shape) &&
       range_of(taps).highest <= exact_float_taps) {
@@ -218,10 +233,15 @@ Value convolve_integers(Builder& builder, const Convolution& convolution, Shifte
                                 shifted(builder, weights.values, zero, DType::float32), shape);
     return builder.cast(sums, DType::int32);
   }
-  const Value image = with_even_groups(builder, shifted(builder, x.values, x.zero, DType::int16), convolution.groups);
   const Value zero = weights.zero != nullptr ? weights.zero : builder.scalar(0, weights.values->dtype);
-  return call_kernel(builder, convolution, {image, weights.values, builder.broadcast_to(zero, {shape.back()})},
-                     DType::int32, shape);
+  const Value zeros = builder.broadcast_to(zero, {shape.back()});
+  if (keeps_bytes) {
+    x = without_signs(builder, x);
+    const Value image = with_whole_steps(builder, x, convolution.groups, 4);
+    return call_kernel(builder, convolution, {image, weights.values, zeros, x.zero}, DType::int32, shape);
+  }
+  const Value image = shifted(builder, with_whole_steps(builder, x, convolution.groups, 2), x.zero, DType::int16);
+  return call_kernel(builder, convolution, {image, weights.values, zeros}, DType::int32, shape);
 }
 
 void add_conv_operators(std::vector<Operator>& operators) {

@@ -1,4 +1,6 @@
 // The pooling operators.
+#include <algorithm>
+
 #include "ops/definition/family.hpp"
 #include "ops/definition/storage_order.hpp"
 #include "ops/kernels/window/convolution.hpp"
@@ -14,18 +16,36 @@ bool has_vector_pixels(Builder& builder, Value x) {
   return !order.empty() && order.back() == 1;
 }
 
-Values pool(Builder& builder, const Call& call, Pooling pooling) {
-  const Value x = call.args[0];
-  const WindowAxes axes = slide_window(builder, call.attrs, x, nullptr);
-  Values results;
-  if (call.output_count == 1 && x->dtype != DType::float64 && has_vector_pixels(builder, x)) {
-    const StorageOrder order = StorageOrder::channels_last(builder, rank_of(x));
-    const Dims shape = order.stored(windowed_shape(x->shape[0], x->shape[1], axes));
-    results = {order.logical(pool_channels(builder, axes, pooling, order.stored(x), shape))};
-  } else {
-    results = slide_over_planes(builder, {window_operand(builder, x)}, axes, pooling);
+Values slide(Builder& builder, Value x, const WindowAxes& axes, Pooling pooling) {
+  const bool has_indices = pooling == Pooling::max_with_indices || pooling == Pooling::max_with_column_major_indices;
+  if (has_indices || x->dtype == DType::float64 || !has_vector_pixels(builder, x)) {
+    return slide_over_planes(builder, {window_operand(builder, x)}, axes, pooling);
   }
-  results[0] = as_dtype(builder, results[0], x->dtype);
+  const StorageOrder order = StorageOrder::channels_last(builder, rank_of(x));
+  const Dims shape = order.stored(windowed_shape(x->shape[0], x->shape[1], axes));
+  return {order.logical(pool_channels(builder, axes, pooling, order.stored(x), shape))};
+}
+
+/// Whether windows overlap so far that a maximum along one axis after another reads much less.
+bool gains_by_separation(const WindowAxes& axes) {
+  constexpr std::int64_t least_overlap = 4;
+  return axes.size() > 1 && std::ranges::all_of(axes, [](const WindowAxis& axis) {
+           return less_equal(axis.stride, floor_div(axis.taps, least_overlap)) == 1;
+         });
+}
+
+Values pool(Builder& builder, const Call& call, Pooling pooling) {
+  Value x = call.args[0];
+  WindowAxes axes = slide_window(builder, call.attrs, x, nullptr);
+  if (pooling == Pooling::max && gains_by_separation(axes)) {
+    const auto whole = [](Dim size) { return WindowAxis{size, 1, 1, 1, 0, 0, size}; };
+    WindowAxes first = axes;
+    for (std::size_t i = 1; i < axes.size(); ++i) first[i] = whole(axes[i].size);
+    x = slide(builder, x, first, pooling)[0];
+    axes[0] = whole(axes[0].positions);
+  }
+  Values results = slide(builder, x, axes, pooling);
+  results[0] = as_dtype(builder, results[0], call.args[0]->dtype);
   return results;
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compiler/rewrite/quantized.hpp"
+#include "jit/code_cache.hpp"
 #include "ops/kernels/window/convolution.hpp"
 
 namespace shapevm::compiler {
@@ -68,9 +69,20 @@ Value convolve_bytes(Rewriting& context, const Node& node) {
   const std::optional<Dequantized> x = w ? read_bytes(graph, *node.producer->args[0], no_axis) : std::nullopt;
   if (!x) return nullptr;
   const Value sums =
-      ops::convolve_integers(graph, *convolution, {x->values, x->zero}, {w->values, w->zero}, node.shape);
+      ops::convolve_integers(graph, *convolution, {x->values, x->zero}, {w->values, w->zero}, node.shape, ops::takes_bytes(context.code.isa()));
   const Value scale = graph.map(Primitive::mul, {x->scale, w->scale});
   return graph.map(Primitive::mul, {graph.cast(sums, DType::float32), scale});
+}
+
+Value keep_image_narrow(Rewriting& context, const Node& node) {
+  const auto* convolution = producer_as<ops::Convolution>(node);
+  if (convolution == nullptr || node.dtype != DType::int32 || !ops::takes_bytes(context.code.isa())) return nullptr;
+  Graph& graph = context.graph;
+  const std::vector<const Edge*>& args = node.producer->args;
+  const std::optional<Dequantized> x = read_bytes(graph, *args[0], no_axis);
+  if (!x) return nullptr;
+  return ops::convolve_integers(graph, *convolution, {x->values, x->zero},
+                                {graph.refreshed(args[1]), graph.refreshed(args[2])}, node.shape, true);
 }
 
 Value pool_bytes(Rewriting& context, const Node& node) {

@@ -38,6 +38,8 @@ ops::Value keep_table_narrow(Rewriting& context, const Node& node);
 ops::Value read_factor_in_place(Rewriting& context, const Node& node);
 /// Lets a convolution of two dequantized tensors sum their integers, and scale the sums.
 ops::Value convolve_bytes(Rewriting& context, const Node& node);
+/// Lets an integer convolution read the bytes of its image, on a CPU that multiplies those.
+ops::Value keep_image_narrow(Rewriting& context, const Node& node);
 /// Lets a max pool of a dequantized tensor compare its bytes.
 ops::Value pool_bytes(Rewriting& context, const Node& node);
 /// Lets a sum down columns take in the subtraction and the square before it.

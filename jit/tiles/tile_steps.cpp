@@ -90,6 +90,10 @@ bool TileWriter::multiply(const x86::Vec& to, const x86::Vec& b, const x86::Vec&
       break;
     case Factors::words:
     case Factors::words_bytes:
+      if (shape_.is_wide) {  // Only with VNNI.
+        e_.vpdpwssd(to, a_vector(), b);
+        return false;
+      }
       e_.vpmaddwd(spare, a_vector(), b);
       break;
     case Factors::bytes:

@@ -210,13 +210,13 @@ def test_integer_convolutions_give_what_onnx_runtime_gives(per_channel: bool) ->
     rng = np.random.default_rng(0)
     x, w = rng.integers(0, 256, (2, 6, 7, 8), np.uint8), rng.integers(0, 256, (4, 3, 3, 2), np.uint8)
     zero, attrs = np.array(120, np.uint8), {"group": 2, "pads": [1, 0, 2, 1]}
-    check_model(*one_node("ConvInteger", 10, [x, w, zero, zero + 9], 1, **attrs))
+    check_model(*one_node("ConvInteger", 10, [x, w, zero, np.array(129, np.uint8)], 1, **attrs))
     check_model(*one_node("ConvInteger", 10, [x, w], 1, **attrs))
-    scale = np.array([1, 2, 0.5, 1] if per_channel else 1, np.float32) / 64
-    bias, one = rng.integers(-9000, 9000, 4, np.int32), np.array(1, np.float32)
+    scale = np.array([1 / 64, 1 / 32, 1 / 128, 1 / 64] if per_channel else 1 / 64, np.float32)
+    bias, x_scale, y_scale = rng.integers(-9000, 9000, 4, np.int32), np.array(0.25, np.float32), np.array(2, np.float32)
     check_model(
         *one_node(
-            "QLinearConv", 10, [x, one / 4, zero, w, scale, np.full(scale.shape, zero), one * 2, zero, bias], 1, **attrs
+            "QLinearConv", 10, [x, x_scale, zero, w, scale, np.full(scale.shape, zero), y_scale, zero, bias], 1, **attrs
         )
     )
 

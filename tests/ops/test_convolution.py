@@ -65,6 +65,30 @@ def test_winograd_is_nearly_as_accurate_as_direct_sums(sizes: Any, taps: Any, at
     assert_same(load(code, x, {"w": w}, threads=2).run({"x": x})["y"], got)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_long_filters_with_many_channels(isa: str, threads: int) -> None:
+    x, w = normal(1, 70, 700), normal(150, 70, 11) / np.float32(28)
+    attrs = {"pads": [15, 15], "dilations": [3]}
+    got = load([op("conv", ["x", "w"], **attrs)], x, {"w": w}, isa, threads).run({"x": x})["y"]
+    assert_same(got, convolve(x.astype(np.float64), w, attrs).astype(np.float32), atol=1.5e-5)
+
+
+@pytest.mark.parametrize(("sizes", "taps"), [((90,), (31,)), ((9, 20), (2, 4))])
+def test_one_filter_on_one_channel(sizes: Any, taps: Any) -> None:
+    x, w = (rng.integers(-4, 5, shape).astype(np.float32) for shape in [(2, 1, *sizes), (1, 1, *taps)])
+    attrs = {"pads": [3] * 2 * len(taps)}
+    assert_same(load([op("conv", ["x", "w"], **attrs)], x, {"w": w}).run({"x": x})["y"], convolve(x, w, attrs))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_max_pools_that_overlap_widely(isa: str, dtype: Any, stride: int) -> None:
+    x = rng.integers(-99, 99, (2, 3, 14, 19)).astype(dtype)
+    attrs = {"pads": [4, 1, 2, 3], "strides": [stride, 1]}
+    got = load([op("max_pool", ["x"], kernel_shape=[9, 5], **attrs)], x, {}, isa).run({"x": x})["y"]
+    assert_same(got, np.max([view for _, view in tap_views(x, (9, 5), attrs, -128)], 0))
+
+
 @pytest.mark.parametrize("taps", [(3, 3), (1, 7)])
 def test_an_infinity_or_a_nan_reaches_only_the_outputs_that_read_it(taps: Any) -> None:
     x, w = normal(1, 32, 24, 40), normal(16, 32, *taps)
@@ -104,20 +128,43 @@ def test_conv_integer(
     check(code, {"x": x, **parameters}, {"y": want})
 
 
+@pytest.mark.parametrize("x_zero", [0, 77])
+@pytest.mark.parametrize("is_symmetric", [False, True])
+@pytest.mark.parametrize(
+    ("channels", "filters", "sizes", "taps", "attrs"),
+    [
+        (37, 70, (17, 22), (3, 3), {"pads": [1] * 4}),
+        (3, 65, (20, 33), (7, 7), {"pads": [3] * 4, "strides": [2, 2]}),
+        (5, 100, (2,), (3,), {"pads": [4, 4], "group": 2}),
+        (130, 200, (150,), (7,), {"pads": [9, 9], "dilations": [3]}),
+    ],
+)
+def test_zero_points_of_wide_layers(
+    isa: str, x_zero: int, is_symmetric: bool, channels: int, filters: int, sizes: Any, taps: Any, attrs: Json
+) -> None:
+    x = uniform_bytes(np.uint8, 1, channels * attrs.get("group", 1), *sizes)
+    zeros = np.zeros(filters, np.int8) if is_symmetric else uniform_bytes(np.int8, filters)
+    parameters = {"w": uniform_bytes(np.int8, filters, channels, *taps), "x_zero": np.uint8(x_zero), "zeros": zeros}
+    loaded = load([op("conv_integer", ["x", *parameters], **attrs)], x, parameters, isa, threads=2)
+    assert_same(loaded.run({"x": x})["y"], shifted_sums(x, *parameters.values(), attrs))
+
+
 @needs_vectors
 @pytest.mark.parametrize(("sizes", "taps", "attrs"), WINOGRAD_WINDOWS)
 def test_winograd_is_exact_for_the_largest_bytes(sizes: Any, taps: Any, attrs: Json) -> None:
     x, w = (rng.choice(np.array([0, 255], np.uint8), shape) for shape in [(1, 33, *sizes), (17, 33, *taps)])
     parameters = {"w": w, "x_zero": np.array(255, np.uint8), "zeros": rng.choice(np.array([0, 255], np.uint8), 17)}
-    loaded = load([op("conv_integer", ["x", *parameters], **attrs)], x, parameters)
-    assert any("Winograd" in kernel for kernel in kernels(loaded))
-    assert_same(loaded.run({"x": x})["y"], shifted_sums(x, *parameters.values(), attrs))
+    for isa in shapevm.available_isas()[1:]:
+        loaded = load([op("conv_integer", ["x", *parameters], **attrs)], x, parameters, isa)
+        # Along one axis, direct sums with VNNI are as fast.
+        assert any("Winograd" in kernel for kernel in kernels(loaded)) or (isa == "avx512" and taps != (3, 3))
+        assert_same(loaded.run({"x": x})["y"], shifted_sums(x, *parameters.values(), attrs))
 
 
 @pytest.mark.parametrize(("channels", "taps"), [(57, (3, 3)), (58, (3, 3)), (920, (3, 3)), (380, (1, 11))])
-def test_sums_near_the_range_of_each_transform_are_exact(channels: int, taps: Any) -> None:
+def test_sums_near_the_range_of_each_transform_are_exact(isa: str, channels: int, taps: Any) -> None:
     x, w = np.full((1, channels, 12, 30), 255, np.uint8), np.full((16, channels, *taps), 255, np.uint8)
-    got = load([op("conv_integer", ["x", "w"])], x, {"w": w}).run({"x": x})["y"]
+    got = load([op("conv_integer", ["x", "w"])], x, {"w": w}, isa).run({"x": x})["y"]
     assert (got == 255 * 255 * w[0].size).all()
 
 

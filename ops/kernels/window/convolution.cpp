@@ -14,17 +14,14 @@
 #include "ops/kernels/window/few_filters.hpp"
 #include "ops/kernels/window/filters.hpp"
 #include "ops/kernels/window/winograd/winograd.hpp"
+#include "ops/kernels/window/zero_points.hpp"
 
 namespace shapevm::ops {
 namespace {
 
 using std::int64_t;
 
-int64_t tune(const char* n, int64_t d) {
-  const char* v = getenv(n);
-  return v ? atoll(v) : d;
-}
-enum Operand { image_operand, weights_operand, zeros_operand };
+enum Operand { image_operand, weights_operand, zeros_operand, image_zero_operand };
 
 template <typename T>
 struct FilterSlots {
@@ -32,6 +29,10 @@ struct FilterSlots {
   T depth;
   T taps;
   T table_bytes;
+  // The scratch goes on with a row of a block, its weights, their totals, and what Winograd's method needs.
+  T row_bytes;
+  T weight_bytes;
+  T total_bytes;
 };
 
 /// The results of a block are still in the first-level cache for its epilogue, unless that leaves it too few positions
@@ -45,19 +46,22 @@ int64_t cached_weight_bytes() { return static_cast<int64_t>(jit::host_cpu().l2_b
 
 class DirectMethod final : public WindowMethod {
  public:
-  /// Only the dtypes, the columns and the groups of `layout` count. Without `packed`, each block packs its own weights.
-  DirectMethod(const Tiles& tiles, const FilterLayout& layout, Tensor packed, std::optional<Winograd> winograd,
-               std::string name)
+  /// Only the dtypes, the columns and the groups of `layout` count. Without `constant`, each block packs its own
+  /// weights.
+  DirectMethod(const Tiles& tiles, const FilterLayout& layout, std::optional<ConstantFilters> constant,
+               std::optional<Winograd> winograd, bool has_remainders, std::string name)
       : tiles_(tiles),
         layout_(layout),
-        packed_(std::move(packed)),
+        constant_(std::move(constant)),
         winograd_(std::move(winograd)),
+        has_remainders_(has_remainders),
         name_(std::move(name)) {}
 
   void compute(const KernelArgs& args, const WindowBlock& block) const noexcept override {
     const auto slots = read_slots<FilterSlots>(args);
-    std::byte* scratch = block.scratch + slots.table_bytes;
-    if (winograd_ && winograd_->compute(block, scratch)) return;
+    std::byte* const row = block.scratch + slots.table_bytes;
+    std::byte* const room = row + slots.row_bytes;
+    std::byte* const totals = room + slots.weight_bytes;
     FilterLayout layout = layout_;
     layout.filters = slots.filters;
     layout.depth = slots.depth;
@@ -68,15 +72,22 @@ class DirectMethod final : public WindowMethod {
     const int64_t filters = std::min(block.channels, layout.filters);
     const int64_t first_panel = group * layout.panels_in_group() + block.channel % layout.filters / layout.columns;
     const int64_t panels = divide_up(filters, layout.columns);
-    const std::byte* weights = scratch;
-    if (packed_) {
-      weights = static_cast<const std::byte*>(packed_.data()) + first_panel * layout.panel_bytes();
+    const std::byte* weights = room;
+    if (constant_ && (block.has_new_channels || !constant_->needs_widening())) {
+      weights = constant_->panels(first_panel, groups * panels, room);
     } else if (block.has_new_channels) {
       const FilterSource source{args.data[weights_operand],
                                 is_float(layout.source) ? nullptr : args.data[zeros_operand]};
-      pack_filters(layout, source, first_panel, groups * panels, scratch);
+      pack_filters(layout, source, first_panel, groups * panels, room);
+      if (layout.has_quads) total_filters(layout, source.zeros, first_panel, groups * panels, room, totals);
     }
-    multiply(block, layout, {weights, group, groups, filters, panels});
+    Filters chosen{weights, group, groups, filters, panels};
+    if (layout.has_quads) {
+      chosen.totals = constant_ ? constant_->totals(first_panel) : totals;
+      chosen.zeros = {load_at<std::uint8_t>(args.data[image_zero_operand]), has_remainders_};
+    }
+    if (winograd_ && winograd_->compute(block, weights, chosen.zeros.image, totals + slots.total_bytes)) return;
+    multiply(block, layout, chosen, row);
   }
 
   std::string describe() const override { return winograd_ ? cat({name_, " by Winograd ", winograd_->name()}) : name_; }
@@ -94,14 +105,16 @@ class DirectMethod final : public WindowMethod {
     int64_t groups;
     int64_t count;  ///< In each group.
     int64_t panels;
+    const std::byte* totals = nullptr;  ///< Only for quads.
+    ZeroPoints zeros = {};
   };
 
   /// What the blocks after this one will miss in the second-level cache: their weights if those are many, and otherwise
   /// this block's share of the pixels that the next box adds.
   std::span<const std::byte> upcoming(const WindowBlock& block, const FilterLayout& layout,
                                       const Filters& filters) const {
-    if (packed_ && static_cast<int64_t>(packed_.bytes()) > cached_weight_bytes()) {
-      const std::span all(static_cast<const std::byte*>(packed_.data()), packed_.bytes());
+    if (constant_ && !constant_->needs_widening() && std::ssize(constant_->stored()) > cached_weight_bytes()) {
+      const std::span all = constant_->stored();
       const auto bytes = static_cast<std::size_t>(filters.groups * filters.panels * layout.panel_bytes());
       const std::size_t end = filters.weights - all.data() + bytes;
       return all.subspan(end % all.size(), std::min(bytes, all.size() - end % all.size()));
@@ -129,7 +142,7 @@ class DirectMethod final : public WindowMethod {
                 std::min(static_cast<int64_t>(share * static_cast<double>(block.channels)), bytes - first))};
   }
 
-  void multiply(const WindowBlock& block, const FilterLayout& layout, const Filters& filters) const {
+  void multiply(const WindowBlock& block, const FilterLayout& layout, const Filters& filters, std::byte* row) const {
     const int64_t element = tiles_.element();
     const int64_t steps = layout.steps();
     const int64_t group_bytes = steps * element;
@@ -150,16 +163,19 @@ class DirectMethod final : public WindowMethod {
       args.tap_count = strip.tap_count;
       const int64_t panel_steps = args.depth * args.tap_count * divide_up(strip.rows, tile_rows);
       // A few rows take all panels at once, for their sums to overlap.
-      const int64_t piece =
-          mode_ == 2 || layout.columns == 1 || strip.rows <= jit::streaming_rows ? width : layout.columns * element;
+      const int64_t piece = layout.columns == 1 || strip.rows <= jit::streaming_rows ? width : layout.columns * element;
       for (int64_t i = 0; i < filters.groups; ++i) {
         args.a = strip.x + (filters.first_group + i) * group_bytes;
         args.b = filters.weights + i * filters.panels * args.b_panel;
+        if (filters.totals != nullptr) {
+          args.c = strip.y + i * width;
+          args.width = width;
+          start_sums(layout, filters.totals + i * filters.panels * total_bytes(layout), filters.zeros, row, args);
+        }
         for (int64_t done = 0; done < width; done += piece, args.b += args.b_panel) {
           args.c = strip.y + i * width + done;
           args.width = std::min(piece, width - done);
-          const bool prefetches =
-              mode_ == 0 && !ahead.empty() && args.width <= layout.columns * element && panel_steps > 0;
+          const bool prefetches = !ahead.empty() && args.width <= layout.columns * element && panel_steps > 0;
           args.prefetch_offset =
               prefetches ? reinterpret_cast<std::intptr_t>(ahead.data()) - reinterpret_cast<std::intptr_t>(args.b) : 0;
           args.prefetch_step = !prefetches                                        ? 0
@@ -171,17 +187,18 @@ class DirectMethod final : public WindowMethod {
           } else {
             tiles_.tiles(args);
           }
+          if (args.addend != nullptr) args.addend += args.width;
         }
       }
       return pace.spend(panel_steps * tile_rows * filters.panels * filters.groups);
     });
   }
 
-  int64_t mode_ = tune("MODE", 0);
   Tiles tiles_;
   FilterLayout layout_;
-  Tensor packed_;
+  std::optional<ConstantFilters> constant_;
   std::optional<Winograd> winograd_;
+  bool has_remainders_;
   std::string name_;
 };
 
@@ -192,16 +209,16 @@ bool has_central_zeros(const Strided& zeros) {
   return std::all_of(first, first + zeros.shape[0].value(), [&](std::uint8_t zero) { return zero == center; });
 }
 
-jit::Factors factors_for(DType packed) {
-  return is_float(packed)        ? factors_of(packed)
-         : packed == DType::int8 ? jit::Factors::words_bytes
-                                 : jit::Factors::words;
+jit::Factors factors_for(const FilterLayout& layout) {
+  if (is_float(layout.packed)) return factors_of(layout.packed);
+  if (layout.has_quads) return jit::Factors::byte_dots;
+  return layout.packed == DType::int8 ? jit::Factors::words_bytes : jit::Factors::words;
 }
 
 /// The filters of a block: as many as leave room beside their weights in the second-level cache.
 void choose_filters(Blocking& blocking, const FilterLayout& layout, Dim filters, Dim panel_bytes, bool is_light) {
   const Dim most = min(max(floor_div(cached_weight_bytes(), panel_bytes), 1) * layout.columns,
-                       tune("MF", is_light ? 2 * most_block_filters : most_block_filters));
+                       is_light ? 2 * most_block_filters : most_block_filters);
   blocking.span = filters;
   blocking.channels = min(round_up(ceil_div(filters, ceil_div(filters, most)), layout.columns), filters);
   if (layout.groups > 1 && filters.is_constant() && filters.value() > 0 && filters.value() * 2 <= most_block_filters) {
@@ -211,6 +228,8 @@ void choose_filters(Blocking& blocking, const FilterLayout& layout, Dim filters,
 }
 
 }  // namespace
+
+bool takes_bytes(Isa isa) { return (jit::host_cpu().usable_features(isa) & jit::vnni) != 0; }
 
 KernelPlan Convolution::plan(const KernelRequest& request) const {
   if (is_depthwise) return plan_depthwise(request, *this);
@@ -225,8 +244,12 @@ KernelPlan Convolution::plan(const KernelRequest& request) const {
 
   FilterLayout layout{
       .source = weights.dtype, .packed = weights.dtype, .is_transposed = is_transposed, .groups = groups};
-  if (zeros != nullptr) layout.packed = is_constant && has_central_zeros(*zeros) ? DType::int8 : DType::int16;
-  const Tiles tiles(request.planner.code(), {factors_for(layout.packed)});
+  const bool has_remainders = zeros != nullptr && !(is_constant && has_central_zeros(*zeros));
+  if (zeros != nullptr) {
+    layout.has_quads = request.inputs[image_operand].dtype == DType::uint8;
+    layout.packed = layout.has_quads || !has_remainders ? DType::int8 : DType::int16;
+  }
+  const Tiles tiles(request.planner.code(), {factors_for(layout)});
   const Dim stretch = groups == 1 && axes.back().dilation == 1 && (!is_transposed || axes.back().stride == 1)
                           ? depth * axes.back().taps
                           : depth;
@@ -237,39 +260,44 @@ KernelPlan Convolution::plan(const KernelRequest& request) const {
   const Dim panel_bytes = taps * ceil_div(depth, layout.step_depth()) * layout.step_bytes();
 
   WindowPlanner planner(request, axes, is_transposed);
-  Blocking blocking{.keeps_channels = !is_constant,
-                    .flops = planner.taps() * depth * 2,
+  Blocking blocking{.flops = planner.taps() * depth * 2,
                     .flops_per_cycle = !tiles.is_generated() ? 4 : 128 / tiles.element() * layout.step_depth()};
   // A pointwise convolution whose weights stay in cache gains more from wide blocks than from tall ones.
   const bool is_light = taps == 1 && is_constant &&
                         range_of(ceil_div(filters, layout.columns) * panel_bytes).highest <= cached_weight_bytes();
   choose_filters(blocking, layout, filters, panel_bytes, is_light);
-  blocking.cells = max(
-      floor_div(floor_div(tune("BB", block_bytes) / tiles.element(), max(blocking.channels, 8)), planner.cell_size()),
-      planner.cell_size() == 1 && !is_light ? tune("LP", least_positions) : tune("LP", least_positions) / 2);
+  blocking.cells =
+      max(floor_div(floor_div(block_bytes / tiles.element(), max(blocking.channels, 8)), planner.cell_size()),
+          planner.cell_size() == 1 && !is_light ? least_positions : least_positions / 2);
   blocking.scratch_bytes = planner.table_bytes();
 
-  Tensor packed;
+  std::optional<ConstantFilters> constant;
   std::optional<Winograd> winograd;
   if (is_constant) {
     layout.filters = filters.value();
     layout.depth = depth.value();
     layout.taps = taps.value();
-    packed = packed_filters(request.planner, layout, weights, zeros);
-    winograd = Winograd::choose(request.planner, layout, packed, planner.axes(), blocking);
-  } else {
-    const Dim panels =
-        ceil_div(min(blocking.channels, filters), layout.columns) * max(floor_div(blocking.channels, filters), 1);
-    blocking.scratch_bytes = blocking.scratch_bytes + panels * panel_bytes;
+    constant.emplace(request.planner, layout, weights, zeros);
+    winograd = Winograd::choose(request.planner, *constant, planner.axes(), blocking);
   }
+  FilterSlots<Dim> slots{filters, depth, taps, planner.table_bytes()};
+  const Dim panels =
+      ceil_div(min(blocking.channels, filters), layout.columns) * max(floor_div(blocking.channels, filters), 1);
+  if (layout.has_quads) slots.row_bytes = panels * layout.step_bytes();
+  if (!constant || constant->needs_widening()) {
+    slots.weight_bytes = panels * panel_bytes;
+    slots.total_bytes = slots.row_bytes * (taps + 2);
+    blocking.keeps_channels = true;
+  }
+  blocking.scratch_bytes = blocking.scratch_bytes + slots.row_bytes + slots.weight_bytes + slots.total_bytes;
   std::string name = cat({zeros != nullptr ? "8-bit " : "",
                           is_transposed ? "transposed "
                           : taps == 1   ? "pointwise "
                                         : "",
                           "conv", is_constant ? " with packed weights" : ""});
   return planner.plan(
-      std::make_unique<DirectMethod>(tiles, layout, std::move(packed), std::move(winograd), std::move(name)),
-      pack_slots(FilterSlots<Dim>{filters, depth, taps, planner.table_bytes()}),
+      std::make_unique<DirectMethod>(tiles, layout, std::move(constant), std::move(winograd), has_remainders, std::move(name)),
+      pack_slots(slots),
       zeros != nullptr ? DType::int32 : weights.dtype, blocking);
 }
 

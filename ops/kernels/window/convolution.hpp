@@ -9,7 +9,8 @@ namespace shapevm::ops {
 /// [batch, sizes..., filters].
 ///
 /// For 8-bit weights the output is int32, and a third input has their zero point for each filter. The image is then
-/// int16 with values from -255 to 255, and each group has one more channel, of zeros, if its count is odd.
+/// int16 with values from -255 to 255 or, where `takes_bytes` allows it, uint8 with its zero point as a fourth input.
+/// Channels that stand for 0 fill each of its groups up to a multiple of 4 bytes.
 struct Convolution final : Descriptor {
   WindowAxes axes;
   std::int64_t groups = 1;
@@ -42,9 +43,12 @@ struct ShiftedBytes {
   Value zero;
 };
 
-/// The same with exact int32 sums.
+/// Whether the CPU multiplies bytes without saturating.
+bool takes_bytes(Isa isa);
+
+/// The same with exact int32 sums. `keeps_bytes` says that the kernel `takes_bytes`.
 Value convolve_integers(Builder& builder, const Convolution& convolution, ShiftedBytes x, ShiftedBytes weights,
-                        const Dims& shape);
+                        const Dims& shape, bool keeps_bytes = false);
 
 /// The result is float32, or has the dtype of an 8-bit `x` with many channels.
 Value pool_channels(Builder& builder, const WindowAxes& axes, Pooling pooling, Value x, const Dims& shape);

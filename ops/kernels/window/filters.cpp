@@ -6,7 +6,9 @@
 
 #include "core/files/mapped_file.hpp"
 #include "core/text.hpp"
+#include "ops/kernels/avx2.hpp"
 #include "ops/kernels/product/weights/weight.hpp"
+#include "ops/kernels/window/zero_points.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -36,12 +38,18 @@ template <typename Visit>
   }
 }
 
+int middle_of(DType bytes) { return bytes == DType::uint8 ? 128 : 0; }
+
 template <typename Source, typename Packed>
 struct Packing {
+  static int lost(const FilterLayout& layout, const void* zeros, int64_t filter) {
+    return sizeof(Packed) == 1 ? middle_of(layout.source) : load_at<Source>(zeros, filter);
+  }
+
   static void pack(const FilterLayout& layout, FilterSource source, int64_t panel, std::byte* to) {
     for_each_weight(layout, panel, [=](int64_t from, int64_t at, int64_t filter) {
       Packed value = load_at<Source>(source.weights, from);  // NOLINT(bugprone-signed-char-misuse)
-      if constexpr (sizeof(Source) == 1) value = static_cast<Packed>(value - load_at<Source>(source.zeros, filter));
+      if constexpr (sizeof(Source) == 1) value = static_cast<Packed>(value - lost(layout, source.zeros, filter));
       store_at(to, at, value);
     });
   }
@@ -49,7 +57,7 @@ struct Packing {
   static void restore(const FilterLayout& layout, const void* zeros, int64_t panel, const std::byte* packed, void* to) {
     for_each_weight(layout, panel, [=](int64_t at, int64_t from, int64_t filter) {
       Packed value = load_at<Packed>(packed, from);
-      if constexpr (sizeof(Source) == 1) value = static_cast<Packed>(value + load_at<Source>(zeros, filter));
+      if constexpr (sizeof(Source) == 1) value = static_cast<Packed>(value + lost(layout, zeros, filter));
       store_at(to, at, static_cast<Source>(value));
     });
   }
@@ -87,7 +95,26 @@ bool flush_subnormals(std::byte* floats, int64_t count) {
   return has_flushed;
 }
 
+/// Smaller weights are widened once, at load.
+constexpr int64_t least_widened_bytes = 256 << 10;
+
+/// `count` and `step` are multiples of 16.
+SHAPEVM_AVX2 void widen(const std::byte* from, int64_t count, const std::int16_t* offsets, int64_t step,
+                        std::byte* to) {
+  for (int64_t first = 0; first < count; first += step) {
+    for (int64_t i = 0; i < step; i += 16) {
+      const __m256i words = _mm256_cvtepi8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from + first + i)));
+      const __m256i offset = avx2::load_integers(reinterpret_cast<const std::byte*>(offsets + i));
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + 2 * (first + i)), _mm256_add_epi16(words, offset));
+    }
+  }
+}
+
 }  // namespace
+
+int remainder_of(const FilterLayout& layout, const void* zeros, int64_t filter) noexcept {
+  return layout.source == DType::int8 ? -load_at<std::int8_t>(zeros, filter) : 128 - load_at<std::uint8_t>(zeros, filter);
+}
 
 void pack_filters(const FilterLayout& layout, const FilterSource& source, int64_t first, int64_t count,
                   std::byte* to) noexcept {
@@ -101,7 +128,7 @@ void pack_filters(const FilterLayout& layout, const FilterSource& source, int64_
 Tensor packed_filters(Planner& planner, const FilterLayout& layout, const Strided& weights, const Strided* zeros) {
   const auto* first = static_cast<const std::byte*>(weights.constant_data);
   const auto* first_zero = static_cast<const char*>(zeros != nullptr ? zeros->constant_data : nullptr);
-  const int64_t sizes[] = {layout.columns, layout.groups, layout.filters, layout.depth, layout.taps};
+  const int64_t sizes[] = {layout.columns, layout.groups, layout.filters, layout.depth, layout.taps, layout.steps()};
   const std::string key =
       cat({layout.is_transposed ? "transposed filters " : "filters ", reinterpret_cast<std::uintptr_t>(first), " ",
            reinterpret_cast<std::uintptr_t>(first_zero), layout.source, layout.packed, sizes});
@@ -127,6 +154,72 @@ Tensor packed_filters(Planner& planner, const FilterLayout& layout, const Stride
     };
     return packed;
   });
+}
+
+ConstantFilters::ConstantFilters(Planner& planner, const FilterLayout& layout, const Strided& weights,
+                                 const Strided* zeros)
+    : layout_(layout) {
+  const int64_t panels = layout.groups * layout.panels_in_group();
+  FilterLayout kept = layout;
+  if (layout.packed == DType::int16 && panels * layout.panel_bytes() >= least_widened_bytes &&
+      planner.code().isa() != Isa::portable) {
+    kept.packed = DType::int8;
+    offsets_.resize(panels * layout.columns * 2);
+    for (int64_t filter = 0; filter < layout.groups * layout.filters; ++filter) {
+      const int64_t column =
+          filter / layout.filters * layout.panels_in_group() * layout.columns + filter % layout.filters;
+      offsets_[2 * column] = offsets_[2 * column + 1] = static_cast<std::int16_t>(remainder_of(layout, zeros->constant_data, filter));
+    }
+  }
+  packed_ = packed_filters(planner, kept, weights, zeros);
+  if (!layout.has_quads) return;
+  totals_ = planner.derived_constant(cat({"totals ", reinterpret_cast<std::uintptr_t>(packed_.data())}), [&] {
+    Tensor tensor = allocate_weight(panels * total_bytes(layout));
+    total_filters(layout, zeros->constant_data, 0, panels, stored().data(),
+                  static_cast<std::byte*>(tensor.mutable_data()));
+    return tensor;
+  });
+}
+
+const std::byte* ConstantFilters::panels(int64_t first, int64_t count, std::byte* room) const noexcept {
+  const int64_t bytes = layout_.panel_bytes();
+  if (!needs_widening()) return stored().data() + first * bytes;
+  const int64_t step = layout_.columns * 2;
+  for (int64_t i = 0; i < count; ++i) {
+    widen(stored().data() + (first + i) * bytes / 2, bytes / 2, &offsets_[(first + i) * step], step, room + i * bytes);
+  }
+  return room;
+}
+
+const std::byte* ConstantFilters::totals(int64_t first) const noexcept {
+  return static_cast<const std::byte*>(totals_.data()) + first * total_bytes(layout_);
+}
+
+FilterLayout ConstantFilters::paired_layout() const {
+  FilterLayout paired = layout_;
+  if (!layout_.has_quads) return paired;
+  paired.packed = DType::int16;
+  paired.depth = round_up(layout_.depth, 4);
+  paired.has_quads = false;
+  return paired;
+}
+
+const std::byte* ConstantFilters::paired_panels(int64_t first, int64_t count, std::vector<std::byte>& room) const {
+  if (needs_widening() || layout_.has_quads) room.resize(count * paired_layout().panel_bytes());
+  const std::byte* const kept = panels(first, count, room.data());
+  if (!layout_.has_quads) return kept;
+  const int64_t columns = layout_.columns;
+  const int64_t steps = layout_.taps * layout_.steps();
+  for (int64_t step = 0; step < count * steps; ++step) {
+    const std::byte* remainders = totals(first + step / steps);
+    const std::byte* from = kept + step * columns * 4;
+    std::byte* to = room.data() + step * columns * 8;
+    for (int64_t i = 0; i < columns * 4; ++i) {
+      const int weight = load_at<std::int8_t>(from, i) + load_at<std::int32_t>(remainders, i >> 2);
+      store_at(to, (i & 2) * columns + (i >> 2) * 2 + (i & 1), static_cast<std::int16_t>(weight));
+    }
+  }
+  return room.data();
 }
 
 }  // namespace shapevm::ops

@@ -20,6 +20,7 @@ struct Case {
   int64_t rows() const { return axis(height).positions.value(); }
   int64_t columns() const { return axis(width).positions.value(); }
   int64_t tap_rows() const { return axis(height).taps.value(); }
+  Case in_quads() const { return {taps, stride, dilation, pad, height, width, (channels + 3) / 4 * 4, filters}; }
 
   /// Calls `visit(position, tap, pixel)` for each pixel that the window reads.
   template <typename Visit>
@@ -48,16 +49,21 @@ void on_each_case(std::span<const Case> cases, Test test) {
   });
 }
 
-/// A transposed convolution goes from the window's positions back to the image, with the same weights.
+/// A transposed convolution goes from the window's positions back to the image, with the same weights. A `dtype` of
+/// int8 stands for an image of int16, and uint8 for one of bytes.
 void check_convolution(Rig& rig, const Case& c, Convolution convolution, DType dtype, bool is_constant,
                        double tolerance = 0) {
-  const bool is_integer = dtype == DType::int8;
+  const bool is_integer = !is_float(dtype);
+  const bool has_bytes = dtype == DType::uint8;
+  if (has_bytes && !takes_bytes(rig.code().isa())) return;
   const int64_t filters = convolution.is_depthwise ? c.channels : c.filters;
   const int64_t depth = convolution.is_depthwise ? 1 : c.channels;
   Sizes sizes[] = {{1, c.height, c.width, c.channels}, {1, c.rows(), c.columns(), filters}};
   if (convolution.is_transposed) std::swap(sizes[0], sizes[1]);
-  const Array x = rig.array(is_integer ? DType::int16 : dtype, sizes[0]);
-  const Array w = rig.array(dtype, {filters, depth, c.tap_rows(), c.taps}, false, is_constant);
+  Array x = rig.array(dtype == DType::int8 ? DType::int16 : dtype, sizes[0]);
+  const Array x_zero = rig.array(DType::uint8, {});
+  for (int& value : x.values) value = has_bytes ? (value & 255) - (x_zero.values[0] & 255) : value;
+  const Array w = rig.array(is_integer ? DType::int8 : dtype, {filters, depth, c.tap_rows(), c.taps}, false, is_constant);
   const Array zeros = rig.array(DType::int8, {filters}, false, is_constant);
   const Array y = rig.array(is_integer ? DType::int32 : dtype, sizes[1]);
   const int64_t taps = c.tap_rows() * c.taps;
@@ -78,6 +84,10 @@ void check_convolution(Rig& rig, const Case& c, Convolution convolution, DType d
   convolution.groups = convolution.is_depthwise ? c.channels : 1;
   std::vector<Strided> inputs = {x.layout, w.layout, zeros.layout};
   std::vector<void*> data = {x.data, w.data, zeros.data, y.data};
+  if (has_bytes) {
+    inputs.push_back(x_zero.layout);
+    data.insert(data.end() - 1, x_zero.data);
+  }
   rig.check(convolution.plan(rig.request(inputs, y)), data, y.layout.dtype, wanted, tolerance);
 }
 
@@ -93,16 +103,18 @@ TEST_CASE("convolutions are right and stay inside their operands", "[window]") {
       }
       check_convolution(rig, c, {}, DType::float64, is_constant);
       check_convolution(rig, c, {}, DType::int8, is_constant);
+      check_convolution(rig, c.in_quads(), {}, DType::uint8, is_constant);
     }
   });
 }
 
 TEST_CASE("Winograd's tiles stay inside their operands, and are exact for integers", "[window]") {
-  constexpr Case cases[] = {{3, 1, 1, 1, 9, 10, 34, 17}, {3, 1, 2, 2, 8, 15, 32, 41}, {5, 1, 1, 2, 6, 7, 32, 16},
-                            {3, 1, 1, 0, 1, 45, 38, 68}, {5, 1, 3, 6, 1, 35, 32, 19}, {11, 1, 2, 10, 1, 39, 32, 16}};
+  constexpr Case cases[] = {{3, 1, 1, 1, 9, 10, 34, 17}, {3, 1, 2, 2, 8, 15, 32, 41}, {5, 1, 1, 2, 6, 7, 32, 16}, {3, 1, 1, 1, 15, 16, 36, 50},
+                            {3, 1, 1, 0, 1, 45, 38, 68}, {5, 1, 3, 6, 1, 35, 32, 19}, {11, 1, 2, 10, 1, 39, 32, 16}, {11, 1, 1, 5, 1, 60, 64, 80}};
   on_each_case(cases, [](Rig& rig, const Case& c) {
     check_convolution(rig, c, {}, DType::float32, true, 2e-3);  // The sums are around 100.
     check_convolution(rig, c, {}, DType::int8, true);
+    check_convolution(rig, c.in_quads(), {}, DType::uint8, true);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 #include "core/text.hpp"
 
@@ -9,10 +10,6 @@ namespace shapevm::ops {
 namespace {
 
 using std::int64_t;
-int64_t tune(const char* n, int64_t d) {
-  const char* v = getenv(n);
-  return v ? atoll(v) : d;
-}
 
 /// With fewer channels, the transforms cost more than they save.
 constexpr int64_t least_depth = 32;
@@ -21,6 +18,9 @@ constexpr int64_t least_filters = 16;
 /// wait for memory. So the 6 by 6 tile has the lower limit.
 constexpr int64_t most_weight_bytes = 6 << 20;
 constexpr int64_t most_large_tile_bytes = 5 << 19;
+/// Along one axis a point has few taps, so transforming a block's weights for each use costs little, and larger ones
+/// are not kept.
+constexpr int64_t most_kept_line_bytes = 512 << 10;
 /// The product of the dilations: so many tiles interleave, and a box has them all.
 constexpr int64_t most_phases = 36;
 /// The points of a box are about this large.
@@ -28,6 +28,8 @@ constexpr int64_t box_bytes = 192 << 10;
 constexpr int64_t least_tiles = 30;
 constexpr int64_t most_tiles = 192;
 constexpr int most_tile_pixels = 36;
+/// Weights in the scratch follow a flag that says whether they are those of the block at hand.
+constexpr int64_t flag_bytes = 64;
 
 /// Rows that lie this far apart fall into different cache sets.
 constexpr int64_t spread(int64_t bytes) { return round_up(bytes, 64) | 64; }
@@ -56,12 +58,12 @@ jit::TileTransform back_to_pixels(const PointLayout& layout) {
 }
 
 /// The fastest scheme whose weights are small enough and, for integers, whose sums fit.
-std::optional<PointLayout> choose_scheme(Planner& planner, const FilterLayout& layout, const Tensor& packed, int axes,
-                                         int64_t taps) {
+std::optional<PointLayout> choose_scheme(Planner& planner, const ConstantFilters& packed, int axes, int64_t taps) {
+  const FilterLayout layout = packed.paired_layout();
   const bool is_exact = !is_float(layout.source);
   const auto attempt = [&](int outputs, int64_t chunks, int64_t most_bytes) -> std::optional<PointLayout> {
     const auto last_taps = static_cast<int>(taps - (chunks - 1) * outputs);
-    const int64_t filters = tune("WF", axes == 2 ? 32 : 64);
+    const int64_t filters = axes == 2 ? 32 : 64;
     PointLayout points{{outputs, chunks > 1 ? std::max(last_taps, outputs) : last_taps, is_exact},
                        axes,
                        chunks,
@@ -70,13 +72,14 @@ std::optional<PointLayout> choose_scheme(Planner& planner, const FilterLayout& l
     points.filters.taps = chunks;
     if (is_exact) points.filters.packed = DType::int16;
     if (points.blocks() * points.points() * points.point_bytes() > most_bytes) return std::nullopt;
-    if (is_exact && heaviest_filter(planner, layout, packed) * 255 >= int64_t{1}
-                                                                          << (31 - lost_bits(points.scheme, axes))) {
+    if (is_exact && heaviest_filter(planner, packed) * 255 >= int64_t{1} << (31 - lost_bits(points.scheme, axes))) {
       return std::nullopt;
     }
     return points;
   };
-  if (axes == 1) return attempt(4, divide_up(taps - 1, 4), most_weight_bytes);
+  // Tiles multiply bytes twice as fast as int16, so only the scheme that saves most is left a gain.
+  if (packed.layout().has_quads) return axes == 2 && taps == 3 ? attempt(4, 1, most_large_tile_bytes) : std::nullopt;
+  if (axes == 1) return attempt(4, divide_up(taps - 1, 4), std::numeric_limits<int64_t>::max());
   if (taps == 5) return is_exact ? std::nullopt : attempt(2, 1, most_weight_bytes);
   if (taps != 3) return std::nullopt;
   std::optional<PointLayout> large = attempt(4, 1, most_large_tile_bytes);
@@ -88,8 +91,8 @@ std::optional<PointLayout> choose_scheme(Planner& planner, const FilterLayout& l
 /// The tiles of one box, and their points in the scratch. Tiles are ordered by the axes with taps, then by the others.
 class Winograd::Box {
  public:
-  Box(const Winograd& method, const WindowBlock& block, std::byte* scratch)
-      : method_(method), layout_(method.layout_), block_(block), outputs_(layout_.scheme.outputs) {
+  Box(const Winograd& method, const WindowBlock& block, int zero, std::byte* scratch)
+      : method_(method), layout_(method.layout_), block_(block), zero_(zero), outputs_(layout_.scheme.outputs) {
     others_ = block.positions();
     for (int i = 0; i < layout_.axes; ++i) {
       const int index = method.axes_[i];
@@ -102,7 +105,7 @@ class Winograd::Box {
     tiles_ = lines_[0].tiles * lines_[1].tiles * others_;
     chunk_rows_ = lines_[1].axis->dilation * others_;
     pixel_bytes_ = layout_.filters.steps() * 4;
-    row_bytes_ = round_up(pixel_bytes_, 32);
+    row_bytes_ = round_up(pixel_bytes_, method.vector_);
     result_row_ = layout_.panels * layout_.filters.columns * 4;
     input_stride_ = spread((tiles_ + (layout_.chunks - 1) * chunk_rows_) * row_bytes_);
     result_stride_ = spread(tiles_ * result_row_);
@@ -121,15 +124,17 @@ class Winograd::Box {
            layout.points() * (spread(tiles * layout.chunks * row) + spread(tiles * result_row));
   }
 
-  /// Fetching a weight costs as much as using it on a few more rows, and the transforms add about a quarter.
+  /// Fetching a weight costs as much as using it on a few more rows, and so does transforming it. The other transforms
+  /// add about a quarter.
   bool gains() const {
     constexpr int64_t fetch_rows = 3;
-    return (tiles_ + fetch_rows) * layout_.points() * layout_.chunks * 5 <
-           (block_.positions() + fetch_rows) * method_.taps_ * 4;
+    constexpr int64_t transform_rows = 6;
+    return (tiles_ + fetch_rows + (method_.weights_ ? 0 : transform_rows)) * layout_.points() * layout_.chunks * 5 <
+           (block_.positions() + fetch_rows) * method_.direct_cost_;
   }
 
   void transform_image() {
-    std::fill_n(padding_, pixel_bytes_, std::byte{0});
+    std::fill_n(padding_, pixel_bytes_, static_cast<std::byte>(zero_));
     for (int64_t i = 0; i < layout_.chunks; ++i) {
       chunk_taps_[i] = {i * chunk_rows_ * row_bytes_, i * layout_.filters.tap_bytes()};
     }
@@ -147,27 +152,26 @@ class Winograd::Box {
     transform(method_.to_points_, side, strides);
   }
 
-  void multiply() const {
+  /// `weights` starts with the block's, and may go on with those of later blocks.
+  void multiply(std::span<const std::byte> weights) const {
     const Tiles& tiles = method_.tiles_;
-    const auto* first = static_cast<const std::byte*>(method_.weights_.data());
     const int64_t point_bytes = layout_.point_bytes();
-    const int64_t number = block_.channel / (layout_.panels * layout_.filters.columns);
     jit::TileArgs args{.a = inputs_,
                        .a_row = row_bytes_,
-                       .b = first + number * layout_.points() * point_bytes,
+                       .b = weights.data(),
                        .b_row = tiles.panel_bytes(),
                        .b_panel = layout_.filters.panel_bytes(),
                        .c = results_,
                        .c_row = result_row_,
                        .rows = tiles_,
-                       .width = round_up(block_.channels * 4, jit::transform_vector),
+                       .width = round_up(block_.channels * 4, method_.vector_),
                        .depth = layout_.filters.steps(),
                        .taps = chunk_taps_,
                        .tap_count = layout_.chunks};
     // The weights lie in the order of their use, so the tiles of one panel share the prefetching of the next.
     const int64_t step = divide_up(args.b_row, divide_up(tiles_, tiles.tile_rows()));
     for (int64_t point = 0; point < layout_.points(); ++point) {
-      const bool has_more = first + method_.weights_.bytes() - args.b >= point_bytes + 2 * args.b_panel;
+      const bool has_more = weights.data() + weights.size() - args.b >= point_bytes + 2 * args.b_panel;
       args.prefetch_offset = has_more ? args.b_panel : 0;
       args.prefetch_step = has_more ? step : 0;
       tiles.tiles(args);
@@ -272,7 +276,7 @@ class Winograd::Box {
           }
         }
         is_finite &= function(side.pixels + (is_inside ? corner : 0), is_inside ? whole : clipped, points,
-                              side.point_stride, side.width);
+                              side.point_stride, side.width, zero_);
       }
     };
     for_each_tile(down, [&](int64_t top) { for_each_tile(across, [&](int64_t left) { visit_tile(top, left); }); });
@@ -282,6 +286,7 @@ class Winograd::Box {
   const Winograd& method_;
   const PointLayout& layout_;
   const WindowBlock& block_;
+  int zero_;
   int outputs_;
   Line lines_[2];
   int64_t others_;
@@ -299,19 +304,22 @@ class Winograd::Box {
   std::byte* results_;
 };
 
-Winograd::Winograd(jit::CodeCache& cache, PointLayout layout, std::vector<int> axes, int64_t taps)
+Winograd::Winograd(jit::CodeCache& cache, PointLayout layout, const ConstantFilters& filters, std::vector<int> axes)
     : layout_(std::move(layout)),
       axes_(std::move(axes)),
-      taps_(taps),
+      direct_cost_(filters.layout().taps * (filters.layout().has_quads ? 2 : 4)),
+      vector_(jit::transform_vector(cache.isa())),
       tiles_(cache, {is_float(layout_.filters.source) ? jit::Factors::float32 : jit::Factors::words}),
-      to_points_(jit::compile_tile_transform(cache, {layout_.filters.packed, layout_.scheme.to_points, layout_.axes})),
-      to_pixels_(jit::compile_tile_transform(cache, back_to_pixels(layout_))) {}
+      to_points_(jit::compile_tile_transform(cache, {layout_.filters.packed, layout_.scheme.to_points, layout_.axes, false, filters.layout().has_quads})),
+      to_pixels_(jit::compile_tile_transform(cache, back_to_pixels(layout_))),
+      filter_transform_(layout_, filters.paired_layout()) {}
 
-std::optional<Winograd> Winograd::choose(Planner& planner, const FilterLayout& layout, const Tensor& packed,
+std::optional<Winograd> Winograd::choose(Planner& planner, const ConstantFilters& filters,
                                          std::vector<SlidingAxis<Dim>>& axes, Blocking& blocking) {
+  const FilterLayout& layout = filters.layout();
   if (planner.code().isa() == Isa::portable || layout.source == DType::float64 || layout.is_transposed ||
       layout.groups != 1 || layout.depth < least_depth || layout.filters < least_filters ||
-      static_cast<int64_t>(packed.bytes()) > most_weight_bytes) {
+      std::ssize(filters.stored()) > most_weight_bytes) {
     return std::nullopt;
   }
   std::vector<int> windowed;
@@ -328,15 +336,21 @@ std::optional<Winograd> Winograd::choose(Planner& planner, const FilterLayout& l
   }
   if (windowed.empty() || phases > most_phases) return std::nullopt;
   std::optional<PointLayout> points =
-      choose_scheme(planner, layout, packed, static_cast<int>(windowed.size()), axes[windowed[0]].taps.value());
+      choose_scheme(planner, filters, static_cast<int>(windowed.size()), axes[windowed[0]].taps.value());
   if (!points) return std::nullopt;
-  Winograd method(planner.code(), *points, windowed, layout.taps);
+  Winograd method(planner.code(), *points, filters, windowed);
   if (method.to_points_ == nullptr || method.to_pixels_ == nullptr) return std::nullopt;
-  method.weights_ = transformed_filters(planner, *points, layout, packed);
+  const int64_t block_bytes = points->points() * points->point_bytes();
+  if (points->axes == 2 || points->blocks() * block_bytes <= most_kept_line_bytes) {
+    method.weights_ = transformed_filters(planner, *points, filters);
+  } else {
+    blocking.keeps_channels = true;
+    blocking.scratch_bytes = blocking.scratch_bytes + flag_bytes + block_bytes;
+  }
 
   for (const int i : windowed) axes[i].grain = axes[i].dilation * points->scheme.outputs;
-  const int64_t tiles = std::clamp(tune("WB", box_bytes) / (points->points() * layout.steps() * 4) / 6 * 6,
-                                   tune("WT", least_tiles), most_tiles);
+  const int64_t tiles = std::clamp(box_bytes / (points->points() * points->filters.steps() * 4) / 6 * 6,
+                                   least_tiles, most_tiles);
   // The tiles that only later chunks read are transformed for two boxes, so a box has several times as many.
   const int64_t cells = std::min(std::max(divide_up(tiles, phases), 3 * (points->chunks - 1)), most_tiles);
   blocking.channels = std::min(points->panels * layout.columns, layout.filters);
@@ -346,12 +360,23 @@ std::optional<Winograd> Winograd::choose(Planner& planner, const FilterLayout& l
   return method;
 }
 
-bool Winograd::compute(const WindowBlock& block, std::byte* scratch) const noexcept {
-  Box box(*this, block, scratch);
+bool Winograd::compute(const WindowBlock& block, const std::byte* panels, int zero, std::byte* scratch) const noexcept {
+  const int64_t columns = layout_.filters.columns;
+  const int64_t bytes = layout_.points() * layout_.point_bytes();
+  if (!weights_ && block.has_new_channels) store_at(scratch, 0, false);
+  Box box(*this, block, zero, weights_ ? scratch : scratch + flag_bytes + bytes);
   if (!box.gains()) return false;
   if (block.is_new_box) box.transform_image();
-  if (block.channels * 4 < jit::transform_vector) return false;
-  box.multiply();
+  if (block.channels * 4 < vector_) return false;
+  if (weights_) {
+    const std::span all(static_cast<const std::byte*>(weights_.data()), weights_.bytes());
+    box.multiply(all.subspan(block.channel / (layout_.panels * columns) * bytes));
+  } else {
+    std::byte* const own = scratch + flag_bytes;
+    if (!load_at<bool>(scratch)) filter_transform_.apply(panels, divide_up(block.channels, columns), own);
+    store_at(scratch, 0, true);
+    box.multiply({own, own + bytes});
+  }
   return box.transform_results();
 }
 

@@ -28,23 +28,49 @@ struct PointLayout {
   std::int64_t blocks() const { return divide_up(filters.panels_in_group(), panels); }
 };
 
-/// The transform of weights that were packed as `layout` says. Integers are not divided by the scheme's divisors.
-Tensor transformed_filters(Planner& planner, const PointLayout& points, const FilterLayout& layout,
-                           const Tensor& packed);
+/// Takes the packed panels of one block of filters to its points. Integers are not divided by the scheme's divisors.
+/// Immutable.
+class FilterTransform {
+ public:
+  /// One tap's share in a point.
+  struct Share {
+    std::int64_t offset;  ///< In the packed panel, in elements.
+    float factor;
+  };
+
+  /// `layout` is that of the packed panels.
+  FilterTransform(const PointLayout& points, const FilterLayout& layout);
+
+  void apply(const std::byte* panels, std::int64_t count, std::byte* to) const noexcept;
+
+ private:
+  template <typename From, typename To>
+  void apply(const From* panels, std::int64_t count, To* to) const;
+
+  std::int64_t points_;
+  std::int64_t chunks_;
+  std::int64_t block_panels_;
+  FilterLayout layout_;
+  std::vector<std::vector<Share>> shares_;  ///< [chunk][point]
+};
+
+/// The points of every block.
+Tensor transformed_filters(Planner& planner, const PointLayout& points, const ConstantFilters& filters);
 
 /// The largest sum of the magnitudes of one packed integer filter.
-std::int64_t heaviest_filter(Planner& planner, const FilterLayout& layout, const Tensor& packed);
+std::int64_t heaviest_filter(Planner& planner, const ConstantFilters& filters);
 
 /// Immutable.
 class Winograd {
  public:
   /// Nothing where direct convolution is as good. Otherwise it changes the axes' grains and `blocking` to suit it.
-  static std::optional<Winograd> choose(Planner& planner, const FilterLayout& layout, const Tensor& packed,
+  static std::optional<Winograd> choose(Planner& planner, const ConstantFilters& filters,
                                         std::vector<SlidingAxis<Dim>>& axes, Blocking& blocking);
 
   /// Returns false if the block is left to direct convolution: because it is too small to gain, or because it has an
-  /// infinity or a NaN, which the transforms spread over a whole tile.
-  bool compute(const WindowBlock& block, std::byte* scratch) const noexcept;
+  /// infinity or a NaN, which the transforms spread over a whole tile. `panels` has the block's packed filters, and
+  /// `zero` is the zero point of an image of bytes.
+  bool compute(const WindowBlock& block, const std::byte* panels, int zero, std::byte* scratch) const noexcept;
 
   /// Such as "F(4, 3)".
   std::string name() const;
@@ -53,15 +79,17 @@ class Winograd {
  private:
   class Box;
 
-  Winograd(jit::CodeCache& cache, PointLayout layout, std::vector<int> axes, std::int64_t taps);
+  Winograd(jit::CodeCache& cache, PointLayout layout, const ConstantFilters& filters, std::vector<int> axes);
 
   PointLayout layout_;
   std::vector<int> axes_;  ///< Those with several taps.
-  std::int64_t taps_;
+  std::int64_t direct_cost_;  ///< Of one position, in quarters of a point.
+  int vector_;  ///< Of the transforms, in bytes.
   Tiles tiles_;
   const jit::Code* to_points_;
   const jit::Code* to_pixels_;
-  Tensor weights_;
+  FilterTransform filter_transform_;
+  Tensor weights_;  ///< Without them, each block transforms its own.
 };
 
 }  // namespace shapevm::ops
