@@ -68,8 +68,8 @@ Value convolve_bytes(Rewriting& context, const Node& node) {
   const std::optional<Dequantized> w = read_bytes(graph, weights, filter_axis);
   const std::optional<Dequantized> x = w ? read_bytes(graph, *node.producer->args[0], no_axis) : std::nullopt;
   if (!x) return nullptr;
-  const Value sums =
-      ops::convolve_integers(graph, *convolution, {x->values, x->zero}, {w->values, w->zero}, node.shape, ops::takes_bytes(context.code.isa()));
+  const Value sums = ops::convolve_integers(graph, *convolution, {x->values, x->zero}, {w->values, w->zero}, node.shape,
+                                            ops::takes_bytes(context.code.isa()));
   const Value scale = graph.map(Primitive::mul, {x->scale, w->scale});
   return graph.map(Primitive::mul, {graph.cast(sums, DType::float32), scale});
 }

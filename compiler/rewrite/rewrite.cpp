@@ -4,7 +4,8 @@ namespace shapevm::compiler {
 namespace {
 
 constexpr Rule rules[] = {
-    keep_weight_narrow, keep_table_narrow, read_factor_in_place, convolve_bytes, keep_image_narrow, pool_bytes, sum_squared_deviations,
+    keep_weight_narrow, keep_table_narrow, read_factor_in_place,   convolve_bytes,
+    keep_image_narrow,  pool_bytes,        sum_squared_deviations,
 };
 
 }  // namespace

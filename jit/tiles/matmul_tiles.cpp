@@ -310,7 +310,8 @@ void TileWriter::add_and_store(const Tile& tile, const RowAction& add_row, const
 
 TileGeometry geometry_of(Factors factors, Isa isa) {
   const FactorTraits& traits = traits_of(factors);
-  const bool has_word_dots = traits.sums_integers && traits.step_depth == 2 && (host_cpu().usable_features(isa) & vnni) != 0;
+  const bool has_word_dots =
+      traits.sums_integers && traits.step_depth == 2 && (host_cpu().usable_features(isa) & vnni) != 0;
   const Isa used = traits.serves_avx512 || has_word_dots ? isa : Isa::avx2;
   TileGeometry geometry{.is_wide = used == Isa::avx512,
                         // A register that would address a tenth row points at the scales.

@@ -145,8 +145,9 @@ class TransformWriter {
     }
     for (int i = 0; i < last_lines; ++i) {
       const Load from_halfway = [&](int j, const Vec& to) { e_.vmovaps(to, halfway(i * inputs_ + j)); };
-      apply(lines > 0 ? from_halfway : [&](int j, const Vec& to) { load_pixel(j, to); },
-            [&](int, const Vec& value) { store_point(value); });
+      apply(
+          lines > 0 ? from_halfway : [&](int j, const Vec& to) { load_pixel(j, to); },
+          [&](int, const Vec& value) { store_point(value); });
     }
   }
 
@@ -260,8 +261,9 @@ class TransformWriter {
 }  // namespace
 
 const Code* compile_tile_transform(CodeCache& cache, const TileTransform& transform) {
-  const std::string name = cat({"tile_to_", transform.gives_pixels ? "pixels_" : "points_", transform.dtype, "_",
-                                transform.matrix.size(), "x", transform.matrix[0].size(), "_", transform.axes, "d", transform.reads_bytes ? "_from_bytes" : ""});
+  const std::string name =
+      cat({"tile_to_", transform.gives_pixels ? "pixels_" : "points_", transform.dtype, "_", transform.matrix.size(),
+           "x", transform.matrix[0].size(), "_", transform.axes, "d", transform.reads_bytes ? "_from_bytes" : ""});
   std::string key = cat({name, " ", transform.factor, " ", transform.shift});
   for (const Coefficients& row : transform.matrix) {
     for (const std::int32_t coefficient : row) key += cat({" ", coefficient});

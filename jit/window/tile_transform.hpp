@@ -30,8 +30,8 @@ struct TileTransform {
 constexpr int transform_vector(Isa isa) { return isa == Isa::avx512 ? 64 : 32; }
 
 /// Pixel i of the tile is the row at `pixels + offsets[i]`, and point i the row at `points + i * point_stride`, both
-/// counted row by row. Rows of points have `width` bytes, at least one vector. Returns false if float pixels that it gave may
-/// hold an infinity or a NaN.
+/// counted row by row. Rows of points have `width` bytes, at least one vector. Returns false if float pixels that it
+/// gave may hold an infinity or a NaN.
 using TransformFunction = bool (*)(const std::byte* pixels, const std::int64_t* offsets, std::byte* points,
                                    std::int64_t point_stride, std::int64_t width, int zero);
 

@@ -50,7 +50,7 @@ def test_grid_sample_in_its_other_forms() -> None:
 REGIONS = reals([[0, 0, 9, 7], [2.3, 1.1, 4.2, 6.7], [-6, -5, 30, 12], [3, 3, 3, 3], [40, 40, 50, 50]])
 
 
-@pytest.mark.parametrize(("mode", "samples"), itertools.product(["avg", "max"], [0, 1, 3]))
+@pytest.mark.parametrize(("mode", "samples"), list(itertools.product(["avg", "max"], [0, 1, 3])))
 def test_roi_align(mode: str, samples: int) -> None:
     attrs = {"mode": mode, "sampling_ratio": samples, "output_height": 3, "output_width": 2, "spatial_scale": 0.75}
     for opset in (10, 16):

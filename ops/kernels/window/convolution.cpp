@@ -295,10 +295,9 @@ KernelPlan Convolution::plan(const KernelRequest& request) const {
                           : taps == 1   ? "pointwise "
                                         : "",
                           "conv", is_constant ? " with packed weights" : ""});
-  return planner.plan(
-      std::make_unique<DirectMethod>(tiles, layout, std::move(constant), std::move(winograd), has_remainders, std::move(name)),
-      pack_slots(slots),
-      zeros != nullptr ? DType::int32 : weights.dtype, blocking);
+  return planner.plan(std::make_unique<DirectMethod>(tiles, layout, std::move(constant), std::move(winograd),
+                                                     has_remainders, std::move(name)),
+                      pack_slots(slots), zeros != nullptr ? DType::int32 : weights.dtype, blocking);
 }
 
 }  // namespace shapevm::ops

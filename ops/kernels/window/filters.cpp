@@ -113,7 +113,8 @@ SHAPEVM_AVX2 void widen(const std::byte* from, int64_t count, const std::int16_t
 }  // namespace
 
 int remainder_of(const FilterLayout& layout, const void* zeros, int64_t filter) noexcept {
-  return layout.source == DType::int8 ? -load_at<std::int8_t>(zeros, filter) : 128 - load_at<std::uint8_t>(zeros, filter);
+  return layout.source == DType::int8 ? -load_at<std::int8_t>(zeros, filter)
+                                      : 128 - load_at<std::uint8_t>(zeros, filter);
 }
 
 void pack_filters(const FilterLayout& layout, const FilterSource& source, int64_t first, int64_t count,
@@ -168,7 +169,8 @@ ConstantFilters::ConstantFilters(Planner& planner, const FilterLayout& layout, c
     for (int64_t filter = 0; filter < layout.groups * layout.filters; ++filter) {
       const int64_t column =
           filter / layout.filters * layout.panels_in_group() * layout.columns + filter % layout.filters;
-      offsets_[2 * column] = offsets_[2 * column + 1] = static_cast<std::int16_t>(remainder_of(layout, zeros->constant_data, filter));
+      offsets_[2 * column] = offsets_[2 * column + 1] =
+          static_cast<std::int16_t>(remainder_of(layout, zeros->constant_data, filter));
     }
   }
   packed_ = packed_filters(planner, kept, weights, zeros);

@@ -18,10 +18,12 @@ struct FilterLayout {
   std::int64_t filters = 0;  ///< In a group.
   std::int64_t depth = 0;    ///< The input channels of a group.
   std::int64_t taps = 0;
-  bool has_quads = false;    ///< Whether a step has four int8, for an image of bytes. Other integers come in pairs.
+  bool has_quads = false;  ///< Whether a step has four int8, for an image of bytes. Other integers come in pairs.
 
   std::int64_t step_depth() const { return is_float(source) ? 1 : has_quads ? 4 : 2; }
-  std::int64_t steps() const { return is_float(source) ? depth : has_quads ? divide_up(depth, 4) : divide_up(depth, 2); }
+  std::int64_t steps() const {
+    return is_float(source) ? depth : has_quads ? divide_up(depth, 4) : divide_up(depth, 2);
+  }
   std::int64_t step_bytes() const { return columns * step_depth() * static_cast<std::int64_t>(size_of(packed)); }
   std::int64_t tap_bytes() const { return steps() * step_bytes(); }
   std::int64_t panel_bytes() const { return taps * tap_bytes(); }

@@ -63,7 +63,8 @@ void check_convolution(Rig& rig, const Case& c, Convolution convolution, DType d
   Array x = rig.array(dtype == DType::int8 ? DType::int16 : dtype, sizes[0]);
   const Array x_zero = rig.array(DType::uint8, {});
   for (int& value : x.values) value = has_bytes ? (value & 255) - (x_zero.values[0] & 255) : value;
-  const Array w = rig.array(is_integer ? DType::int8 : dtype, {filters, depth, c.tap_rows(), c.taps}, false, is_constant);
+  const Array w =
+      rig.array(is_integer ? DType::int8 : dtype, {filters, depth, c.tap_rows(), c.taps}, false, is_constant);
   const Array zeros = rig.array(DType::int8, {filters}, false, is_constant);
   const Array y = rig.array(is_integer ? DType::int32 : dtype, sizes[1]);
   const int64_t taps = c.tap_rows() * c.taps;
@@ -109,8 +110,9 @@ TEST_CASE("convolutions are right and stay inside their operands", "[window]") {
 }
 
 TEST_CASE("Winograd's tiles stay inside their operands, and are exact for integers", "[window]") {
-  constexpr Case cases[] = {{3, 1, 1, 1, 9, 10, 34, 17}, {3, 1, 2, 2, 8, 15, 32, 41}, {5, 1, 1, 2, 6, 7, 32, 16}, {3, 1, 1, 1, 15, 16, 36, 50},
-                            {3, 1, 1, 0, 1, 45, 38, 68}, {5, 1, 3, 6, 1, 35, 32, 19}, {11, 1, 2, 10, 1, 39, 32, 16}, {11, 1, 1, 5, 1, 60, 64, 80}};
+  constexpr Case cases[] = {{3, 1, 1, 1, 9, 10, 34, 17},   {3, 1, 2, 2, 8, 15, 32, 41}, {5, 1, 1, 2, 6, 7, 32, 16},
+                            {3, 1, 1, 1, 15, 16, 36, 50},  {3, 1, 1, 0, 1, 45, 38, 68}, {5, 1, 3, 6, 1, 35, 32, 19},
+                            {11, 1, 2, 10, 1, 39, 32, 16}, {11, 1, 1, 5, 1, 60, 64, 80}};
   on_each_case(cases, [](Rig& rig, const Case& c) {
     check_convolution(rig, c, {}, DType::float32, true, 2e-3);  // The sums are around 100.
     check_convolution(rig, c, {}, DType::int8, true);

@@ -310,7 +310,8 @@ Winograd::Winograd(jit::CodeCache& cache, PointLayout layout, const ConstantFilt
       direct_cost_(filters.layout().taps * (filters.layout().has_quads ? 2 : 4)),
       vector_(jit::transform_vector(cache.isa())),
       tiles_(cache, {is_float(layout_.filters.source) ? jit::Factors::float32 : jit::Factors::words}),
-      to_points_(jit::compile_tile_transform(cache, {layout_.filters.packed, layout_.scheme.to_points, layout_.axes, false, filters.layout().has_quads})),
+      to_points_(jit::compile_tile_transform(
+          cache, {layout_.filters.packed, layout_.scheme.to_points, layout_.axes, false, filters.layout().has_quads})),
       to_pixels_(jit::compile_tile_transform(cache, back_to_pixels(layout_))),
       filter_transform_(layout_, filters.paired_layout()) {}
 
@@ -349,8 +350,8 @@ std::optional<Winograd> Winograd::choose(Planner& planner, const ConstantFilters
   }
 
   for (const int i : windowed) axes[i].grain = axes[i].dilation * points->scheme.outputs;
-  const int64_t tiles = std::clamp(box_bytes / (points->points() * points->filters.steps() * 4) / 6 * 6,
-                                   least_tiles, most_tiles);
+  const int64_t tiles =
+      std::clamp(box_bytes / (points->points() * points->filters.steps() * 4) / 6 * 6, least_tiles, most_tiles);
   // The tiles that only later chunks read are transformed for two boxes, so a box has several times as many.
   const int64_t cells = std::min(std::max(divide_up(tiles, phases), 3 * (points->chunks - 1)), most_tiles);
   blocking.channels = std::min(points->panels * layout.columns, layout.filters);

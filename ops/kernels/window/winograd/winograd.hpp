@@ -82,9 +82,9 @@ class Winograd {
   Winograd(jit::CodeCache& cache, PointLayout layout, const ConstantFilters& filters, std::vector<int> axes);
 
   PointLayout layout_;
-  std::vector<int> axes_;  ///< Those with several taps.
+  std::vector<int> axes_;     ///< Those with several taps.
   std::int64_t direct_cost_;  ///< Of one position, in quarters of a point.
-  int vector_;  ///< Of the transforms, in bytes.
+  int vector_;                ///< Of the transforms, in bytes.
   Tiles tiles_;
   const jit::Code* to_points_;
   const jit::Code* to_pixels_;
