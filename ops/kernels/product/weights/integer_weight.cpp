@@ -213,15 +213,18 @@ std::span<const Outlier> outliers_in(std::span<const Outlier> all, int64_t colum
   return {from(column), from(column + columns)};
 }
 
-/// to[i] += factor * from[i], with a length that lets the compiler use vectors for most.
-void add_multiple(std::byte* to, const uint32_t* from, uint32_t factor, int64_t count) {
-  int64_t n = 0;
-  for (; n + 8 <= count; n += 8) {
-    uint32_t sums[8];
-    std::memcpy(sums, to + 4 * n, sizeof sums);
-    for (int i = 0; i < 8; ++i) sums[i] += factor * from[n + i];
-    std::memcpy(to + 4 * n, sums, sizeof sums);
+SHAPEVM_AVX2 void add_vectors(std::byte* to, const uint32_t* from, uint32_t factor, int64_t count) {
+  const __m256i factors = _mm256_set1_epi32(static_cast<int>(factor));
+  for (int64_t n = 0; n < count; n += avx2::lanes) {
+    const __m256i products = _mm256_mullo_epi32(factors, avx2::load_integers(reinterpret_cast<const std::byte*>(from + n)));
+    avx2::store(to + 4 * n, _mm256_castsi256_ps(_mm256_add_epi32(avx2::load_integers(to + 4 * n), products)));
   }
+}
+
+/// to[i] += factor * from[i]
+void add_multiple(const Tiles& tiles, std::byte* to, const uint32_t* from, uint32_t factor, int64_t count) {
+  int64_t n = tiles.is_generated() ? count / avx2::lanes * avx2::lanes : 0;
+  if (n > 0) add_vectors(to, from, factor, n);
   for (; n < count; ++n) store_at(to, n, load_at<uint32_t>(to, n) + factor * from[n]);
 }
 
@@ -271,7 +274,7 @@ class IntegerWeight final : public PackedWeight {
     const auto zero = [&](int64_t row) { return load_at<uint32_t>(whole.a_zeros.from(row, 0).data); };
     WeightBlock block = whole;
     std::memset(scratch, 0, block.columns * 4);
-    add_multiple(scratch, notes_.sums + block.column, -zero(0), block.columns);
+    add_multiple(tiles_, scratch, notes_.sums + block.column, -zero(0), block.columns);
     block.addend = scratch;
     block.addend_row = 0;
     PackedWeight::multiply(block, scratch + round_up(block.columns * 4, 64));
@@ -284,10 +287,10 @@ class IntegerWeight final : public PackedWeight {
         const int64_t n = outlier.column - block.column;
         store_at(c, n, load_at<uint32_t>(c, n) + outlier.value * load_at<std::uint8_t>(a.from(0, outlier.depth).data));
       }
-      if (zero(row) != zero(0)) add_multiple(c, notes_.sums + block.column, zero(0) - zero(row), block.columns);
+      if (zero(row) != zero(0)) add_multiple(tiles_, c, notes_.sums + block.column, zero(0) - zero(row), block.columns);
       if (notes_.header->has_remainders == 0) continue;
       const uint32_t row_sum = sum_of_bytes(a, depth_) - static_cast<uint32_t>(depth_) * zero(row);
-      add_multiple(c, notes_.remainders + block.column, -row_sum, block.columns);
+      add_multiple(tiles_, c, notes_.remainders + block.column, -row_sum, block.columns);
     }
   }
 
