@@ -24,6 +24,8 @@ foreach(folder core shape bytecode jit ops onnx vm compiler api threads)
     add_dependencies(unit_tests test_${folder})
   endif()
 endforeach()
+add_test(NAME products_without_vnni COMMAND test_ops "[product]")
+set_tests_properties(products_without_vnni PROPERTIES ENVIRONMENT SHAPEVM_VNNI=0)
 
 # Hosts that see only the shared library and its installed headers.
 function(add_host name source argument)

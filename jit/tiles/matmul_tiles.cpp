@@ -223,7 +223,7 @@ void TileWriter::write_streaming_tiles(int rows) {
   e_.jne(narrow);
   e_.mov(counter, field(offsetof(TileArgs, width)));
   e_.sub(counter, column);
-  for (int vectors = rows == 1 ? 8 : 4; vectors > 2; vectors /= 2) {
+  for (int vectors = 2 * streaming_panels(rows); vectors > 2; vectors /= 2) {
     const Label too_few = e_.newLabel();
     e_.cmp(counter, vectors * shape_.vector);
     e_.jl(too_few);

@@ -96,6 +96,7 @@ using TileFunction = void (*)(const TileArgs*);
 /// Up to this many rows, a product waits for b. Its tiles then span several panels, since memory gives several streams
 /// faster than one.
 constexpr int streaming_rows = 3;
+constexpr int streaming_panels(std::int64_t rows) { return rows == 1 ? 4 : 2; }
 
 /// For factors of one dtype.
 constexpr int panel_bytes(Isa isa) { return isa == Isa::avx512 ? 128 : 64; }

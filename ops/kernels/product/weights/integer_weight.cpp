@@ -216,7 +216,8 @@ std::span<const Outlier> outliers_in(std::span<const Outlier> all, int64_t colum
 SHAPEVM_AVX2 void add_vectors(std::byte* to, const uint32_t* from, uint32_t factor, int64_t count) {
   const __m256i factors = _mm256_set1_epi32(static_cast<int>(factor));
   for (int64_t n = 0; n < count; n += avx2::lanes) {
-    const __m256i products = _mm256_mullo_epi32(factors, avx2::load_integers(reinterpret_cast<const std::byte*>(from + n)));
+    const __m256i products =
+        _mm256_mullo_epi32(factors, avx2::load_integers(reinterpret_cast<const std::byte*>(from + n)));
     avx2::store(to + 4 * n, _mm256_castsi256_ps(_mm256_add_epi32(avx2::load_integers(to + 4 * n), products)));
   }
 }

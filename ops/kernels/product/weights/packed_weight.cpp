@@ -14,6 +14,8 @@ constexpr int64_t longest_stream = 2048;
 /// Each of its streams is prefetched this far ahead.
 constexpr int64_t stream_reach = 512;
 constexpr int64_t lone_tile_reach = 1024;
+/// Streams shorter than this would spend much of their time starting, so each prefetches the one that follows it.
+constexpr int64_t short_stream = 32 << 10;
 
 }  // namespace
 
@@ -59,7 +61,9 @@ void PackedWeight::multiply(const WeightBlock& block, std::byte* scratch) const 
     // The tiles of one panel share the prefetching of the next.
     args.prefetch_step = divide_up(tiles_.panel_bytes(), tile_count);
     if (tile_count == 1 && steps == steps_) {
-      args.prefetch_offset = std::min(block.has_few_rows ? stream_reach : lone_tile_reach, panel_stride_);
+      args.prefetch_offset = !block.has_few_rows            ? std::min(lone_tile_reach, panel_stride_)
+                             : panel_stride_ < short_stream ? jit::streaming_panels(block.rows) * panel_stride_
+                                                            : stream_reach;
       tiles_.tiles(args);
       continue;
     }
