@@ -106,7 +106,7 @@ inline std::vector<LongOperation> special_long_operations() {
       {"reshape", "float32:N [-1,2]"},
       {"resize", "float32:2 null null [N]", R"("mode": "linear")"},
       {"resize", "float32:N null null [2]", R"("mode": "linear", "antialias": true)"},
-      {"roi_pool", "float32:2,1,4,4 float32:1,4 int64:1", R"("height": 64, "width": 64, "samples": 64)"},
+      {"roi_pool", "float32:2,1,4,4 float32:1,4 int64:1", R"("height": 128, "width": 128, "samples": 64)"},
       {"scatter_elements", "float32:2 int64:N float32:N"},
       {"scatter_nd", "float32:2 int64:N,1 float32:N"},
       {"scatter_nd", "float32:2,N/2 int64:1,1 float32:1,N/2", R"("reduction": "add")"},

@@ -171,7 +171,7 @@ TEST_CASE("With no program, the debugger is a calculator") {
   CHECK(debugger.evaluate("broadcast_tensors(x, 1)").size() == 2);
   CHECK(debugger.evaluate("shape_func tile(x, [3, 1])")[0].value.values<std::int64_t>()[0] == 6);
   CHECK(values_of(debugger.evaluate(R"({"op": "reduce_sum", "args": ["x"], "out": "x"})")[0].value) == Floats{10});
-  for (const char* wrong : {"", "y =", "add(x", "add(x, )", "add(x, z)", "ad(x, x)", "neg(x) {a}", "(x)", "jump(a)"}) {
+  for (const char* wrong : {"", "y =", "add(x", "add(x, )", "add(x, z)", "ad(x, x)", "neg(x) {a}", "(x", "jump(a)"}) {
     CHECK_THROWS_AS(debugger.evaluate(wrong), Error);
   }
   CHECK(debugger.registers().size() == 2);

@@ -246,7 +246,8 @@ struct RegionPooler {
           const bool has_zero = leaves || outer.empty() || inner.empty();
           blend<T, true>(out, image, outer, inner, channels, has_zero ? 0 : -std::numeric_limits<T>::infinity());
         }
-        if (!pace.spend(100 + std::ssize(outer) * std::ssize(inner) * (channels / 4 + 4))) return true;
+        if (!pace.spend(100 + 20 * pooling.samples + std::ssize(outer) * std::ssize(inner) * (channels / 4 + 4)))
+          return true;
       }
     }
     return true;

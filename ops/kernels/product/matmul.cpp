@@ -3,6 +3,7 @@
 #include "core/text.hpp"
 #include "ops/kernels/product/batch.hpp"
 #include "ops/kernels/product/gemm.hpp"
+#include "ops/kernels/run_context.hpp"
 #include "ops/kernels/slots.hpp"
 
 namespace shapevm::ops {
@@ -66,8 +67,11 @@ class ProductKernel : public Kernel {
 
   bool run(const KernelArgs& args) const noexcept final {
     const auto slots = read_slots<MatmulSlots>(args);
+    Pace pace;
     for_each_unit(args, Blocks::even(slots.rows, slots.row_blocks, grain_),
                   {slots.columns, slots.column_blocks, slots.column_step}, [&](const Unit& unit) {
+                    // A unit's cost leaves out the wait for memory, which is most of a product with few rows.
+                    if (!pace.spend(unit.columns * slots.depth)) return;
                     const Matrices operands = batch_.locate(args, unit.index);
                     const BlockOutput::Place sums = output_.place(operands, unit, args.scratch);
                     multiply(slots, operands, unit, sums);

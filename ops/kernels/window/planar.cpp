@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/kernels/run_context.hpp"
 #include "ops/kernels/window/segments.hpp"
 
 namespace shapevm::ops {
@@ -157,9 +158,10 @@ class PoolKernel final : public Kernel {
 
   bool run(const KernelArgs& args) const noexcept override {
     const Window window(args.slots + window_slot);
+    Pace pace;
     for_each_unit(args, {args.slots[rows_slot], args.slots[row_blocks_slot], max_channels},
                   Blocks::even(args.slots[columns_slot], args.slots[column_blocks_slot], lanes),
-                  [&](const Unit& unit) { run_unit(args, window, unit); });
+                  [&](const Unit& unit) { run_unit(args, window, unit, pace); });
     return true;
   }
 
@@ -232,7 +234,7 @@ class PoolKernel final : public Kernel {
     }
   }
 
-  void run_unit(const KernelArgs& args, const Window& window, const Unit& unit) const noexcept {
+  void run_unit(const KernelArgs& args, const Window& window, const Unit& unit, Pace& pace) const noexcept {
     const Matrices operands = batch_.locate(args, unit.index);
     const std::int64_t position = unit.index % args.slots[slices_slot] * args.slots[columns_slot] + unit.column;
     Segment segments[pass_taps * max_columns];
@@ -240,7 +242,6 @@ class PoolKernel final : public Kernel {
                .images = {operands.data[image_] + unit.row * window.size * element, window.size * element, unit.rows,
                           std::span(static_cast<const std::byte*>(args.data[image_]), args.slots[input_bytes_slot])},
                .weight_step = window.taps * element,
-
                .results = args.scratch};
     for (std::int64_t tap = 0; tap < window.taps; tap += pass_taps) {
       job.taps = static_cast<int>(std::min<std::int64_t>(pass_taps, window.taps - tap));
@@ -251,6 +252,7 @@ class PoolKernel final : public Kernel {
       if (tap == 0) start(unit, job);
       if (fold_ == Fold::weighted_sum) job.weights = operands.data[0] + unit.row * job.weight_step + tap * element;
       fold(job);
+      if (!pace.spend(pass_taps * (unit.rows + 2) * unit.columns + 50)) return;
     }
 
     T divisors[max_columns + lanes];

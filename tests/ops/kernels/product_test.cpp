@@ -21,9 +21,9 @@ std::vector<int> multiply(const Array& a, const Array& b) {
   for (int64_t i = 0; i < rows; ++i) {
     for (int64_t k = 0; k < depth; ++k) {
       const int x = a.values[i * steps[0] + k * steps[1]];
-      const int* row = b.values.data() + k * steps[2];
+      const int* right = b.values.data();
       int* sums = result.data() + i * columns;
-      for (int64_t j = 0; j < columns; ++j) sums[j] += x * row[j * steps[3]];
+      for (int64_t j = 0; j < columns; ++j) sums[j] += x * right[k * steps[2] + j * steps[3]];
     }
   }
   return result;
