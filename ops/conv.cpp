@@ -184,6 +184,7 @@ Value with_whole_steps(Builder& builder, ShiftedBytes x, std::int64_t groups, st
   const Dim depth = exact_div(x.values->shape.back(), groups);
   if (round_up(depth, step) == depth) return x.values;
   const Value split = split_channels(builder, x.values, groups, depth);
+  builder.keep_order(split);  // Planes are filled up as planes, and only then interleaved.
   Dims shape = split->shape;
   shape.back() = floor_mod(-depth, step);
   const Value zeros = builder.broadcast_to(x.zero != nullptr ? x.zero : builder.scalar(0, split->dtype), shape);
@@ -220,6 +221,11 @@ Value convolve(Builder& builder, Convolution convolution, Value x, Value weights
     x = join_channels(builder, builder.broadcast_to(x, copies));
   }
   return call_kernel(builder, convolution, {x, weights}, x->dtype, shape);
+}
+
+Value filter_bytes(Builder& builder, const Convolution& convolution, ShiftedBytes x, Value weights, const Dims& shape) {
+  x = without_signs(builder, x);
+  return call_kernel(builder, convolution, {x.values, weights, x.zero}, DType::float32, shape);
 }
 
 Value convolve_integers(Builder& builder, const Convolution& convolution, ShiftedBytes x, ShiftedBytes weights,

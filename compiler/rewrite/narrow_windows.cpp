@@ -51,14 +51,22 @@ bool always_meets_image(const ops::WindowAxis& axis) {
   return axis.dilation == 1 && less(max(axis.pad_before, axis.pad_after) * 2, axis.taps) == 1;
 }
 
+/// A depthwise convolution is as fast in float32, so only its image stays narrow.
+Value filter_dequantized(Graph& graph, const ops::Convolution& convolution, const Node& node) {
+  const std::optional<Dequantized> x = read_bytes(graph, *node.producer->args[0], no_axis);
+  if (!x) return nullptr;
+  const Value weights = graph.refreshed(node.producer->args[1]);
+  const Value sums = ops::filter_bytes(graph, convolution, {x->values, x->zero}, weights, node.shape);
+  return graph.map(Primitive::mul, {sums, x->scale});
+}
+
 }  // namespace
 
 Value convolve_bytes(Rewriting& context, const Node& node) {
   const auto* convolution = producer_as<ops::Convolution>(node);
-  // A depthwise convolution is as fast in float32.
-  if (convolution == nullptr || node.dtype != DType::float32 || node.foldable || convolution->is_depthwise)
-    return nullptr;
+  if (convolution == nullptr || node.dtype != DType::float32 || node.foldable) return nullptr;
   Graph& graph = context.graph;
+  if (convolution->is_depthwise) return filter_dequantized(graph, *convolution, node);
   const Edge& weights = *node.producer->args[1];
   if (!all_constant(weights.shape) || product(weights.shape) == 0 || !node.shape.back().is_constant() ||
       product(weights.shape).value() / node.shape.back().value() > deepest_sum) {

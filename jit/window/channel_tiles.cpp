@@ -114,6 +114,15 @@ class ChannelWriter {
   x86::Vec spare(int index) const { return vec(first_spare + index); }
   x86::Vec identity() const { return spare(most_vectors); }
 
+  bool reads_bytes() const { return fold_ == ChannelFold::weighted_bytes; }
+
+  void load_pixel(const x86::Vec& to, const x86::Mem& from) {
+    e_.emit(reads_bytes() ? x86::Inst::kIdVpmovzxbd : x86::Inst::kIdVmovups, to, from);
+    if (!reads_bytes()) return;
+    e_.vpsubd(to, to, x86::ptr(args, offsetof(ChannelArgs, zero)));
+    e_.vcvtdq2ps(to, to);
+  }
+
   void write_rows(int rows) {
     const Label again = e_.newLabel();
     const Label done = e_.newLabel();
@@ -148,7 +157,7 @@ class ChannelWriter {
   }
 
   void write_tile(int rows, int vectors) {
-    const bool is_weighted = fold_ == ChannelFold::weighted_sum;
+    const bool is_weighted = has_weights(fold_);
     e_.comment(cat({"; tile of ", rows, " x ", vectors}).c_str());
     for (int r = 0; r < rows; ++r) {
       for (int v = 0; v < vectors; ++v) {
@@ -160,7 +169,9 @@ class ChannelWriter {
         }
       }
     }
-    e_.lea(x_tile, x86::ptr(x_rows, column));
+    e_.mov(x_tile, column);
+    if (reads_bytes()) e_.shr(x_tile, 2);
+    e_.add(x_tile, x_rows);
     e_.mov(weight_tile, field(offsetof(ChannelArgs, weights)));
     e_.add(weight_tile, column);
     e_.mov(tap, field(offsetof(ChannelArgs, taps)));
@@ -192,8 +203,8 @@ class ChannelWriter {
 
   void fold_tap(int rows, int vectors) {
     for (int v = 0; v < vectors; ++v) {
-      const int offset = v * vector_bytes_;
-      if (fold_ == ChannelFold::weighted_sum) e_.vmovups(spare(v), x86::ptr(weight_tile, weight_cursor, 0, offset));
+      if (has_weights(fold_)) e_.vmovups(spare(v), x86::ptr(weight_tile, weight_cursor, 0, v * vector_bytes_));
+      const int offset = v * vector_bytes_ / (reads_bytes() ? 4 : 1);
       for (int r = 0; r < rows; ++r) {
         const x86::Mem at = r == 0   ? x86::ptr(cursor, offset)
                             : r == 3 ? x86::ptr(cursor, three_rows, 0, offset)
@@ -206,14 +217,14 @@ class ChannelWriter {
   void slide_line(int rows) {
     const x86::Vec x = vec(registers - 1);
     const auto weight = [&](int index) { return vec(tile_rows_ + index); };
-    const auto load_next = [&](const x86::Vec& to, const x86::Gp& from, const x86::Gp& step, int index) {
-      e_.vmovups(to, index % 2 == 0 ? x86::ptr(from) : x86::ptr(from, step));
-      if (index % 2 == 1) e_.lea(from, x86::ptr(from, step, 1));
+    const auto next = [&](const x86::Gp& from, const x86::Gp& step, int index) {
+      if (index > 0 && index % 2 == 0) e_.lea(from, x86::ptr(from, step, 1));
+      return index % 2 == 0 ? x86::ptr(from) : x86::ptr(from, step);
     };
     e_.add(weight_cursor, weight_tile);
-    for (int i = 0; i < slide_.taps; ++i) load_next(weight(i), weight_cursor, weight_step, i);
+    for (int i = 0; i < slide_.taps; ++i) e_.vmovups(weight(i), next(weight_cursor, weight_step, i));
     for (int pixel = 0; pixel < (rows - 1) * slide_.stride + slide_.taps; ++pixel) {
-      load_next(x, cursor, pixel_step, pixel);
+      load_pixel(x, next(cursor, pixel_step, pixel));
       for (int r = 0; r < rows; ++r) {
         const int index = pixel - r * slide_.stride;
         if (index >= 0 && index < slide_.taps) e_.vfmadd231ps(result(r, 0), weight(index), x);
@@ -226,6 +237,10 @@ class ChannelWriter {
     switch (fold_) {
       case ChannelFold::weighted_sum:
         e_.vfmadd231ps(to, other, x);
+        break;
+      case ChannelFold::weighted_bytes:
+        load_pixel(identity(), x);  // A weighted sum has no other use for that register.
+        e_.vfmadd231ps(to, other, identity());
         break;
       case ChannelFold::mean:
         e_.vaddps(to, to, x);
@@ -257,15 +272,16 @@ class ChannelWriter {
 }  // namespace
 
 const Code* compile_channel_tiles(CodeCache& cache, ChannelFold fold, int vector_bytes) {
-  constexpr const char* names[] = {"weighted_sum", "mean", "max", "max_uint8", "max_int8"};
+  constexpr const char* names[] = {"weighted_sum", "mean", "max", "max_uint8", "max_int8", "weighted_bytes"};
   const std::string name = cat({"channel_tiles_", names[static_cast<int>(fold)], "_", vector_bytes * 8});
   return cache.get(name, name, [=](Emitter& emitter) { ChannelWriter(emitter, fold, vector_bytes).write(); });
 }
 
-const Code* compile_sliding_tiles(CodeCache& cache, int line_taps, int stride, int vector_bytes) {
-  const std::string name = cat({"sliding_tiles_", line_taps, "_by_", stride, "_", vector_bytes * 8});
+const Code* compile_sliding_tiles(CodeCache& cache, ChannelFold fold, int line_taps, int stride, int vector_bytes) {
+  const std::string name = cat({"sliding_tiles_", line_taps, "_by_", stride, "_", vector_bytes * 8,
+                                fold == ChannelFold::weighted_bytes ? "_from_bytes" : ""});
   return cache.get(name, name, [=](Emitter& emitter) {
-    ChannelWriter(emitter, ChannelFold::weighted_sum, vector_bytes, {line_taps, stride}).write();
+    ChannelWriter(emitter, fold, vector_bytes, {line_taps, stride}).write();
   });
 }
 

@@ -233,6 +233,18 @@ def test_depthwise_lines_of_every_length(taps: int, stride: int) -> None:
         assert_same(loaded.run({"x": x})["y"], convolve(x, w, attrs))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(("channels", "copies", "stride"), [(9, 1, 1), (70, 1, 1), (37, 1, 2), (12, 2, 1)])
+def test_depthwise_reads_a_quantized_image(isa: str, dtype: Any, channels: int, copies: int, stride: int) -> None:
+    x, zero = uniform_bytes(dtype, 2, channels, 9, 31), uniform_bytes(dtype)
+    w = rng.integers(-4, 5, (channels * copies, 1, 3, 3)).astype(np.float32)
+    attrs = {"group": channels, "strides": [stride] * 2, "pads": [1] * 4}
+    code = [op("dequantize", ["x", "scale", "zero"], "wide"), op("conv", ["wide", "w"], **attrs)]
+    loaded = load(code, x, {"w": w, "scale": np.float32(0.25), "zero": zero}, isa)
+    assert_same(loaded.run({"x": x})["y"], convolve((x.astype(np.float32) - zero) / 4, w, attrs))
+    assert copies > 1 or any("of bytes" in kernel for kernel in kernels(loaded))
+
+
 def test_conv_transpose_needs_no_temporary() -> None:
     x, w = np.ones((1, 1, 100, 100), np.float32), np.ones((1, 1, 65, 65), np.float32)
     loaded = load([op("conv_transpose", ["x", "w"])], x, {"w": w})

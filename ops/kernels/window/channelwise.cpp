@@ -40,8 +40,10 @@ void fold_scalars(ChannelFold fold, const jit::ChannelArgs& args) {
     for (int64_t i = 0; i < args.width / int64_t{sizeof(T)}; ++i) {
       T result = load_at<T>(&args.identity);
       for (const jit::Tap& tap : std::span(args.taps, args.tap_count)) {
-        const T x = load_at<T>(args.x + row * args.x_row + tap.a, i);
-        if (fold == ChannelFold::weighted_sum) {
+        const std::byte* pixel = args.x + row * args.x_row + tap.a;
+        const T x = fold == ChannelFold::weighted_bytes ? static_cast<T>(load_at<std::uint8_t>(pixel, i) - args.zero[0])
+                                                        : load_at<T>(pixel, i);
+        if (has_weights(fold)) {
           result += x * load_at<T>(args.weights + tap.b, i);
         } else if (fold == ChannelFold::mean) {
           result += x;
@@ -59,7 +61,8 @@ class ChannelMethod final : public WindowMethod {
  public:
   ChannelMethod(const KernelRequest& request, ChannelFold fold, bool counts_padding, Tensor packed)
       : fold_(fold),
-        element_(element_bytes(request.inputs[0].dtype)),
+        x_element_(element_bytes(request.inputs[0].dtype)),
+        element_(has_weights(fold) ? 4 : x_element_),
         vector_bytes_(jit::widest_channel_vector(request.isa, fold)),
         counts_padding_(counts_padding),
         packed_(std::move(packed)) {
@@ -76,21 +79,22 @@ class ChannelMethod final : public WindowMethod {
     }
     line_taps_ = axis.taps.value();
     stride_ = axis.stride.value();
-    sliding_code_ =
-        jit::compile_sliding_tiles(cache, static_cast<int>(line_taps_), static_cast<int>(stride_), vector_bytes_);
+    sliding_code_ = jit::compile_sliding_tiles(cache, fold_, static_cast<int>(line_taps_), static_cast<int>(stride_),
+                                               vector_bytes_);
   }
 
   void compute(const KernelArgs& args, const WindowBlock& block) const noexcept override {
     const auto slots = read_slots<ChannelSlots>(args);
     jit::ChannelArgs tiles{.width = block.channels * element_, .identity = identity()};
     TapSpacing spacing{.counts_padding = counts_padding_};
-    if (fold_ == ChannelFold::weighted_sum) {
+    if (fold_ == ChannelFold::weighted_bytes) std::ranges::fill(tiles.zero, load_at<std::uint8_t>(args.data[2]));
+    if (has_weights(fold_)) {
       tiles.weights = weights_of(args, slots, block);
       spacing.weight_bytes = slots.block * element_;
     }
     Pace pace;
     for_each_strip(block, spacing, block.scratch, [&](const Strip& strip) {
-      tiles.x = strip.x + block.channel * element_;
+      tiles.x = strip.x + block.channel * x_element_;
       tiles.x_row = strip.x_row;
       tiles.y = strip.y;
       tiles.y_row = strip.y_row;
@@ -104,6 +108,7 @@ class ChannelMethod final : public WindowMethod {
   }
 
   std::string describe() const override {
+    if (fold_ == ChannelFold::weighted_bytes) return "depthwise conv of bytes";
     return fold_ == ChannelFold::weighted_sum ? "depthwise conv"
            : fold_ == ChannelFold::mean       ? "average pool"
                                               : "max pool";
@@ -155,6 +160,7 @@ class ChannelMethod final : public WindowMethod {
   }
 
   ChannelFold fold_;
+  int64_t x_element_;
   int64_t element_;
   int vector_bytes_;
   bool counts_padding_;
@@ -166,9 +172,9 @@ class ChannelMethod final : public WindowMethod {
 };
 
 /// Blocks of whole cache lines and of nearly one size, with at most about `most` channels each.
-Blocking blocking_of(const KernelRequest& request, WindowPlanner& planner, Dim most) {
+Blocking blocking_of(const KernelRequest& request, WindowPlanner& planner, Dim most, DType result) {
   const Dim channels = request.outputs[0].shape.back();
-  const int64_t element = element_bytes(request.inputs[0].dtype);
+  const int64_t element = element_bytes(result);
   const Dim block = min(round_up(ceil_div(channels, ceil_div(channels, most)), 64 / element), channels);
   return {.span = channels,
           .channels = block,
@@ -184,7 +190,7 @@ KernelPlan plan_depthwise(const KernelRequest& request, const Convolution& convo
   const Strided& weights = request.inputs[1];
   const Dim taps = product(std::span(weights.shape).subspan(2));
   WindowPlanner planner(request, convolution.axes, convolution.is_transposed);
-  Blocking blocking = blocking_of(request, planner, max(floor_div(most_weight_bytes / 4, taps), 32));
+  Blocking blocking = blocking_of(request, planner, max(floor_div(most_weight_bytes / 4, taps), 32), DType::float32);
   blocking.flops = blocking.flops * 2;
   blocking.flops_per_cycle *= 2;
   Tensor packed;
@@ -199,7 +205,9 @@ KernelPlan plan_depthwise(const KernelRequest& request, const Convolution& convo
     blocking.keeps_channels = true;
     blocking.scratch_bytes = blocking.scratch_bytes + taps * blocking.channels * 4;
   }
-  auto method = std::make_unique<ChannelMethod>(request, ChannelFold::weighted_sum, false, std::move(packed));
+  const bool has_bytes = request.inputs[0].dtype == DType::uint8;
+  const ChannelFold fold = has_bytes ? ChannelFold::weighted_bytes : ChannelFold::weighted_sum;
+  auto method = std::make_unique<ChannelMethod>(request, fold, false, std::move(packed));
   if (!convolution.is_transposed) method->slide_along(request.planner.code(), planner.axes().back());
   return planner.plan(std::move(method),
                       pack_slots(ChannelSlots<Dim>{blocking.span, blocking.channels, taps, planner.table_bytes()}),
@@ -216,7 +224,7 @@ KernelPlan ChannelPool::plan(const KernelRequest& request) const {
   WindowPlanner planner(request, axes, false);
   return planner.plan(
       std::make_unique<ChannelMethod>(request, fold, pooling == Pooling::average_with_padding, Tensor()),
-      pack_slots(ChannelSlots<Dim>{}), dtype, blocking_of(request, planner, most_channels));
+      pack_slots(ChannelSlots<Dim>{}), dtype, blocking_of(request, planner, most_channels, dtype));
 }
 
 }  // namespace shapevm::ops

@@ -15,7 +15,8 @@ struct Convolution final : Descriptor {
   WindowAxes axes;
   std::int64_t groups = 1;
   bool is_transposed = false;
-  /// Each channel is a group with one filter. Only for float32.
+  /// Each channel is a group with one filter. Only for float32 weights. The image is float32 too, or uint8 with its
+  /// zero point as a third input.
   bool is_depthwise = false;
 
   KernelPlan plan(const KernelRequest& request) const override;
@@ -42,6 +43,9 @@ struct ShiftedBytes {
   Value values;
   Value zero;
 };
+
+/// The float32 result of a convolution that `is_depthwise`.
+Value filter_bytes(Builder& builder, const Convolution& convolution, ShiftedBytes x, Value weights, const Dims& shape);
 
 /// Whether the CPU multiplies bytes without saturating.
 bool takes_bytes(Isa isa);

@@ -53,9 +53,9 @@ void on_each_case(std::span<const Case> cases, Test test) {
 /// int8 stands for an image of int16, and uint8 for one of bytes.
 void check_convolution(Rig& rig, const Case& c, Convolution convolution, DType dtype, bool is_constant,
                        double tolerance = 0) {
-  const bool is_integer = !is_float(dtype);
+  const bool is_integer = !is_float(dtype) && !convolution.is_depthwise;
   const bool has_bytes = dtype == DType::uint8;
-  if (has_bytes && !takes_bytes(rig.code().isa())) return;
+  if (has_bytes && is_integer && !takes_bytes(rig.code().isa())) return;
   const int64_t filters = convolution.is_depthwise ? c.channels : c.filters;
   const int64_t depth = convolution.is_depthwise ? 1 : c.channels;
   Sizes sizes[] = {{1, c.height, c.width, c.channels}, {1, c.rows(), c.columns(), filters}};
@@ -63,8 +63,8 @@ void check_convolution(Rig& rig, const Case& c, Convolution convolution, DType d
   Array x = rig.array(dtype == DType::int8 ? DType::int16 : dtype, sizes[0]);
   const Array x_zero = rig.array(DType::uint8, {});
   for (int& value : x.values) value = has_bytes ? (value & 255) - (x_zero.values[0] & 255) : value;
-  const Array w =
-      rig.array(is_integer ? DType::int8 : dtype, {filters, depth, c.tap_rows(), c.taps}, false, is_constant);
+  if (!is_float(dtype)) dtype = is_integer ? DType::int8 : DType::float32;
+  const Array w = rig.array(dtype, {filters, depth, c.tap_rows(), c.taps}, false, is_constant);
   const Array zeros = rig.array(DType::int8, {filters}, false, is_constant);
   const Array y = rig.array(is_integer ? DType::int32 : dtype, sizes[1]);
   const int64_t taps = c.tap_rows() * c.taps;
@@ -83,12 +83,16 @@ void check_convolution(Rig& rig, const Case& c, Convolution convolution, DType d
   });
   convolution.axes = c.axes();
   convolution.groups = convolution.is_depthwise ? c.channels : 1;
-  std::vector<Strided> inputs = {x.layout, w.layout, zeros.layout};
-  std::vector<void*> data = {x.data, w.data, zeros.data, y.data};
-  if (has_bytes) {
-    inputs.push_back(x_zero.layout);
-    data.insert(data.end() - 1, x_zero.data);
+  std::vector<const Array*> operands = {&x, &w};
+  if (is_integer) operands.push_back(&zeros);
+  if (has_bytes) operands.push_back(&x_zero);
+  std::vector<Strided> inputs;
+  std::vector<void*> data;
+  for (const Array* operand : operands) {
+    inputs.push_back(operand->layout);
+    data.push_back(operand->data);
   }
+  data.push_back(y.data);
   rig.check(convolution.plan(rig.request(inputs, y)), data, y.layout.dtype, wanted, tolerance);
 }
 
@@ -101,6 +105,7 @@ TEST_CASE("convolutions are right and stay inside their operands", "[window]") {
         convolution.is_depthwise = kind % 2 == 1;
         convolution.is_transposed = kind >= 2;
         check_convolution(rig, c, convolution, DType::float32, is_constant);
+        if (convolution.is_depthwise) check_convolution(rig, c, convolution, DType::uint8, is_constant);
       }
       check_convolution(rig, c, {}, DType::float64, is_constant);
       check_convolution(rig, c, {}, DType::int8, is_constant);
