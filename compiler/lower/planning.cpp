@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/lower/softmax_mask.hpp"
 #include "core/files/weight_memory.hpp"
 #include "core/object.hpp"
 #include "jit/code_cache.hpp"
@@ -102,7 +103,8 @@ ops::KernelPlan choose_kernel(ops::Planner& planner, const Task& task, const Fol
     if (task.shared_scores) plan.work = plan.work * task.shares_keys;
     return plan;
   }
-  return ops::plan_attention(request, {task.scores.formula, strided(task.scores.loads, folded)}, task.shares_keys);
+  return ops::plan_attention(request, {task.scores.formula, strided(task.scores.loads, folded)}, task.shares_keys,
+                             find_softmax_mask(task.scores.formula));
 }
 
 }  // namespace

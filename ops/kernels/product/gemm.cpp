@@ -156,18 +156,19 @@ void Gemm::pack(const Matrix& b, int64_t columns, int64_t depth, std::byte* to) 
   }
 }
 
-void Gemm::multiply_packed(const Product& p, std::byte* scratch) const noexcept {
-  const int64_t width = round_up(p.columns * element(), panel_bytes());
+void Gemm::multiply_packed(const Product& p, int64_t columns, int64_t depth, std::byte* scratch) const noexcept {
+  const int64_t width = round_up(columns * element(), panel_bytes());
   int64_t first = 0;
   do {
-    const int64_t depth = depth_block(p.depth - first);
-    jit::TileArgs args = block_args(p, first, depth, scratch);
+    const int64_t packed = depth_block(depth - first);
+    jit::TileArgs args = block_args(p, first, std::min(packed, p.depth - first), scratch);
     args.b = p.b.data + first * width;
+    args.b_panel = packed * panel_bytes();
     // The tiles of one panel share the prefetching of the next.
     args.prefetch_offset = args.b_panel;
     args.prefetch_step = divide_up(panel_bytes(), divide_up(p.rows, tile_rows()));
     tiles(args);
-    first += depth;
+    first += packed;
   } while (first < p.depth);
 }
 

@@ -53,8 +53,13 @@ class Gemm : public Tiles {
   // For a b that several products share.
   Dim packed_bytes(Dim columns, Dim depth) const { return depth * round_up(columns * element(), panel_bytes()); }
   void pack(const Matrix& b, std::int64_t columns, std::int64_t depth, std::byte* to) const noexcept;
-  /// `product.b.data` is what `pack` wrote. Takes at most `row_block` rows.
-  void multiply_packed(const Product& product, std::byte* scratch) const noexcept;
+  /// `product.b.data` is what `pack` wrote for `columns` and `depth`, of which the product may use only the first.
+  /// Takes at most `row_block` rows.
+  void multiply_packed(const Product& product, std::int64_t columns, std::int64_t depth,
+                       std::byte* scratch) const noexcept;
+  float largest(const Matrix& b, std::int64_t rows, std::int64_t columns) const noexcept {
+    return largest_magnitude(isa_, right_element_, b, rows, columns);
+  }
 
  private:
   bool multiply_by_dots(const Product& product) const noexcept;

@@ -1,6 +1,8 @@
 #include "ops/kernels/product/matrix.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "core/half.hpp"
 #include "ops/kernels/avx2.hpp"
@@ -122,6 +124,23 @@ void widen_halves(const Matrix& from, std::int64_t rows, std::int64_t columns, s
   }
 }
 
+/// As integers, magnitudes are in order, and NaNs come last.
+template <int element>
+SHAPEVM_AVX2 float largest_in_rows(const Matrix& x, std::int64_t rows, std::int64_t columns) {
+  __m256i largest = _mm256_setzero_si256();
+  for (std::int64_t row = 0; row < rows; ++row) {
+    for (std::int64_t column = 0; column < columns; column += lanes) {
+      const std::byte* at = x.from(row, column).data;
+      const __m256 values =
+          column + lanes <= columns ? load_vector<element>(at) : load_part<element>(at, columns - column);
+      largest = _mm256_max_epi32(largest, _mm256_castps_si256(values) & _mm256_set1_epi32(0x7fffffff));
+    }
+  }
+  std::int32_t bits[lanes];
+  std::memcpy(bits, &largest, sizeof bits);
+  return std::bit_cast<float>(*std::max_element(bits, bits + lanes));
+}
+
 constexpr int dot_columns = 4;
 
 /// `rows` rows of c from `row` on, at the columns from `first` on. Those past the last repeat it.
@@ -225,6 +244,12 @@ void pack_panels(Isa isa, int element, const Matrix& from, std::int64_t rows, st
                                                                                          count, to, panel);
     }
   }
+}
+
+float largest_magnitude(Isa isa, int element, const Matrix& x, std::int64_t rows, std::int64_t columns) noexcept {
+  if (isa == Isa::portable || (x.column_stride != element && x.row_stride != element)) return INFINITY;
+  const auto largest = element == 2 ? largest_in_rows<2> : largest_in_rows<4>;
+  return x.column_stride == element ? largest(x, rows, columns) : largest(x.transposed(), columns, rows);
 }
 
 void dot_products(const Dots& dots) noexcept {

@@ -47,6 +47,9 @@ inline Matrix contiguous_rows(Isa isa, int element, const Matrix& a, std::int64_
 void pack_panels(Isa isa, int element, const Matrix& from, std::int64_t rows, std::int64_t columns,
                  std::byte* to) noexcept;
 
+/// The largest magnitude, or NaN if there is one. Infinity, without a look, where no vector could load the elements.
+float largest_magnitude(Isa isa, int element, const Matrix& x, std::int64_t rows, std::int64_t columns) noexcept;
+
 /// c[i][j] = the dot product of row i of `a` and row j of `b`, plus addend[i][j] if given. All rows are contiguous, and
 /// all but those of `b` are float32.
 struct Dots {
