@@ -11,6 +11,8 @@ BUILD = Path(os.environ.setdefault("SHAPEVM_BUILD", str(Path(__file__).resolve()
 sys.path.insert(0, str(BUILD / "python"))
 # Child interpreters must import the same package.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")]))
+# On a busy machine, threads of NumPy that wait for one another make small products many times slower.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 pytest.register_assert_rewrite("support")
 
 

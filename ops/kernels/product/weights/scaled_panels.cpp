@@ -133,9 +133,13 @@ template <int bits>
   return _mm512_cvtepi32_ps(k == 3 ? words : words & _mm512_set1_epi32(255));
 }
 
-template <int bits>
-SHAPEVM_AVX512 void unpack_wide_panel(const Blocking& blocking, const std::byte* panel, int64_t ahead, int64_t k,
+// With `has_one_zero`, the table of values has the zero point taken off already.
+
+template <int bits, bool has_one_zero>
+SHAPEVM_AVX512 void unpack_wide_panel(const Blocking& given, const std::byte* panel, int64_t ahead, int64_t k,
                                       int64_t end, std::byte* to, int64_t to_row) {
+  const Blocking blocking = given;  // Which no store can change.
+  const __m512 values = field_values<bits>() - _mm512_set1_ps(has_one_zero ? blocking.zero : 0);
   const std::byte* header = panel + blocking.header_offset(k);
   const std::byte* row = panel + blocking.word_offset(k);
   for (int64_t last = k - k % blocking.block; k < end; header = row, row += blocking.header_bytes()) {
@@ -146,13 +150,13 @@ SHAPEVM_AVX512 void unpack_wide_panel(const Blocking& blocking, const std::byte*
       const __m512i words = _mm512_loadu_si512(row);
 #pragma GCC unroll 16
       for (int i = 0; i < 32 / bits; ++i, to += to_row) {
-        _mm512_storeu_ps(to, (field_of<bits>(words, i, field_values<bits>()) - parameters.zeros) * parameters.scales);
+        const __m512 field = field_of<bits>(words, i, values);
+        _mm512_storeu_ps(to, (has_one_zero ? field : field - parameters.zeros) * parameters.scales);
       }
     }
   }
 }
 
-/// With `has_one_zero`, the table of values has it taken off already.
 template <int bits, bool has_one_zero>
 SHAPEVM_AVX512 void multiply_wide_row(const Blocking& given, const std::byte* panel, const float* a, float* c) {
   const Blocking blocking = given;
@@ -182,7 +186,8 @@ SHAPEVM_AVX512 void multiply_wide_row(const Blocking& given, const std::byte* pa
 template <int bits>
 Loops loops_of(Isa isa, bool has_one_zero) {
   if (isa == Isa::avx2) return {unpack_panel<bits>, multiply_row<bits>};
-  return {unpack_wide_panel<bits>, has_one_zero ? multiply_wide_row<bits, (bits < 8)> : multiply_wide_row<bits, false>};
+  if (has_one_zero) return {unpack_wide_panel<bits, (bits < 8)>, multiply_wide_row<bits, (bits < 8)>};
+  return {unpack_wide_panel<bits, false>, multiply_wide_row<bits, false>};
 }
 
 }  // namespace
