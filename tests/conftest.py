@@ -27,7 +27,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--one-case-each", action="store_true", help="run one case of each parametrized test")
+    parser.addoption("--one-case-each", action="store_true", help="run one case of each test, loaded in one way")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    import support
+
+    support.ONE_CASE_EACH = config.getoption("--one-case-each")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

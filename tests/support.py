@@ -1,8 +1,10 @@
 """What the Python tests share: writing a small program, running it every way, and calling the command."""
 
+import itertools
 import os
+import random
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ import shapevm
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ["SHAPEVM_BUILD"]).resolve()
 COMMAND = BUILD / "shapevm"
+#: Set by `--one-case-each`.
+ONE_CASE_EACH = False
 
 Json = dict[str, Any]
 Arrays = Mapping[str, Any]
@@ -36,16 +40,22 @@ def program(inputs: Sequence[Json], code: Sequence[Json], outputs: Sequence[str]
     return {"shapevm": 1, "functions": {"main": main}, **top_level}
 
 
+def combinations(*choices: Iterable[Any], seed: object) -> list[tuple[Any, ...]]:
+    """All of them or, with `--one-case-each`, the one that the text of `seed` picks."""
+    every = list(itertools.product(*choices))
+    return [random.Random(repr(seed)).choice(every)] if ONE_CASE_EACH else every
+
+
 def variants(
     code: Sequence[Json], inputs: Arrays, outputs: Sequence[str], **top_level: Any
 ) -> Iterator[tuple[str, shapevm.Program]]:
     """Loads the code for each instruction set, with and without optimization, with ranks known and unknown."""
-    for ranked in (True, False):
+    for ranked, isa, optimize in combinations(
+        (True, False), shapevm.available_isas(), (False, True), seed=(code, inputs)
+    ):
         declared = [declare(name, x.dtype.name, [None] * x.ndim if ranked else None) for name, x in inputs.items()]
         source = program(declared, code, outputs, **top_level)
-        for isa in shapevm.available_isas():
-            for optimize in (False, True):
-                yield f"{isa=} {optimize=} {ranked=}", shapevm.load(source, isa=isa, optimize=optimize, threads=1)
+        yield f"{isa=} {optimize=} {ranked=}", shapevm.load(source, isa=isa, optimize=optimize, threads=1)
 
 
 def assert_same(got: Any, want: Any, rtol: float = 0, atol: float = 0, label: str = "") -> None:

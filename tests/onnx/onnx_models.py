@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper, parser
 from onnx.reference import ReferenceEvaluator
 
 import shapevm
-from support import Arrays, assert_same
+from support import Arrays, assert_same, combinations
 
 rng = np.random.default_rng(0)
 
@@ -75,9 +75,9 @@ def forms(model: onnx.ModelProto, feed: Arrays) -> Iterator[tuple[str, onnx.Mode
 def check_model(model: onnx.ModelProto, feed: Arrays, expected: Sequence[Any] | None = None) -> None:
     """Asserts that every form of the model gives `expected`, by default what ONNX Runtime gives."""
     expected = by_runtime(model, feed) if expected is None else expected
-    for form, variant, inputs in forms(model, feed):
-        for isa, optimize in (("portable", False), (shapevm.available_isas()[-1], True)):
-            outputs = shapevm.load(variant, isa=isa, optimize=optimize, threads=1).run(inputs)
-            for declared, want in zip(model.graph.output, expected, strict=True):
-                tolerance = 4e-3 if want.dtype == np.float16 else 2e-5
-                assert_same(outputs[declared.name], want, tolerance, tolerance, f"{declared.name}: {form}, {isa}")
+    ways = (("portable", False), (shapevm.available_isas()[-1], True))
+    for (form, variant, inputs), (isa, optimize) in combinations(forms(model, feed), ways, seed=model.graph.node):
+        outputs = shapevm.load(variant, isa=isa, optimize=optimize, threads=1).run(inputs)
+        for declared, want in zip(model.graph.output, expected, strict=True):
+            tolerance = 4e-3 if want.dtype == np.float16 else 2e-5
+            assert_same(outputs[declared.name], want, tolerance, tolerance, f"{declared.name}: {form}, {isa}")
