@@ -8,6 +8,7 @@
 #include "api/program_state.hpp"
 #include "core/text.hpp"
 #include "ops/definition/written_sizes.hpp"
+#include "ops/kernels/run_context.hpp"
 
 namespace shapevm {
 
@@ -83,6 +84,7 @@ class HostKernel final : public ops::Kernel {
       for (const std::int64_t size : operand.shape) operand.size *= size;
       if (i >= inputs && operand.size > 0) std::memset(operand.data, 0, operand.size * size_of(operand.dtype));
     }
+    const ops::RunContext::Scope outside_the_run(nullptr);  // The host may load a program here.
     try {
       description_->kernel(
           KernelContext({{operands, inputs}, {operands + inputs, operands + layouts_.size()}, attributes_}));

@@ -1,6 +1,7 @@
 #include "vm/governor.hpp"
 
 #include "core/text.hpp"
+#include "ops/kernels/run_context.hpp"
 #include "shapevm/error.hpp"
 
 namespace shapevm::vm {
@@ -24,7 +25,9 @@ void Governor::check_cancel_and_clock() {
 void Governor::check() {
   cycles = cycles_per_check;
   check_cancel_and_clock();
-  if (poll && poll()) throw Error(ErrorCode::cancelled, "the run was interrupted");
+  if (!poll) return;
+  const ops::RunContext::Scope outside_the_run(nullptr);  // The host may load a program here.
+  if (poll()) throw Error(ErrorCode::cancelled, "the run was interrupted");
 }
 
 void Governor::refuel() {

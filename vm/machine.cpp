@@ -122,7 +122,11 @@ SHAPEVM_INLINE const Region& Machine::select(const Region* first, const Tensor* 
     return *overflow_;
   }
   governor_.check();
-  SiteCompiler::Compiled compiled = compiler_.compile(run_state());
+  SiteCompiler::Compiled compiled = [&] {
+    // The constants that it folds and packs outlive this run, so nothing may cut those kernels short.
+    const ops::RunContext::Scope outside_the_run(nullptr);
+    return compiler_.compile(run_state());
+  }();
   if (compiled.region == nullptr) {
     for (std::size_t i = base_; i < top_; ++i) {
       heap_.make_dense(registers_[i]);

@@ -1,5 +1,6 @@
 """Loading, errors, limits, threads, signals, pickling, forks and custom operators, from Python."""
 
+import contextlib
 import gc
 import json
 import multiprocessing
@@ -129,6 +130,18 @@ def test_a_limit_stops_an_endless_loop_and_holds_for_one_run(limit: dict[str, An
         loaded.run({"n": -1}, **limit)
     assert caught.value.code == code
     assert loaded.run({"n": 100_000})["y"] == 100_000
+
+
+@pytest.mark.parametrize("timeout", [0.001, 0.004])
+def test_a_timeout_during_a_compilation_spoils_no_later_run(tmp_path: Path, timeout: float) -> None:
+    """`x` has no rank, so the first run compiles, and folds the running sum."""
+    w = np.arange(1 << 22, dtype=np.int64).reshape(2048, -1)
+    save_file({"w": w}, tmp_path / "w.safetensors")
+    code = [op("cumsum", ["w", 0], "sums"), op("add", ["sums", "x"])]
+    loaded = shapevm.load(program([declare("x", "int64")], code, weights="w.safetensors"), directory=tmp_path)
+    with contextlib.suppress(shapevm.Error):
+        loaded.run({"x": [1]}, timeout=timeout)
+    assert_same(loaded.run({"x": [1]})["y"], w.cumsum(0) + 1)
 
 
 def test_the_memory_limit_holds_for_one_run() -> None:
