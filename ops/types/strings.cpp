@@ -9,9 +9,11 @@
 #include "bytecode/number.hpp"
 #include "core/object.hpp"
 #include "core/strings.hpp"
+#include "core/tensor_source.hpp"
 #include "core/text.hpp"
 #include "core/utf8.hpp"
 #include "ops/definition/family.hpp"
+#include "ops/kernels/loop/copy.hpp"
 #include "ops/types/pieces.hpp"
 
 namespace shapevm::ops {
@@ -79,7 +81,7 @@ Tensor string_concat(std::span<Tensor> args, const Attributes&) {
       ++joint;
     }
   }
-  Tensor::zeros(DType::string, shape);  // A result whose elements alone pass the memory limit is refused at once.
+  make_unfilled(DType::string, shape);  // A result whose elements alone pass the memory limit is refused at once.
   return generate(shape, [&](int64_t position, std::string& text) {
     for (const Tensor& operand : args) text += broadcast_at(operand, shape, position);
   });
@@ -127,14 +129,16 @@ Tensor string_split(std::span<Tensor> args, const Attributes& attrs) {
 }
 
 Tensor string_split_count(std::span<Tensor> args, const Attributes& attrs) {
-  Tensor counts = Tensor::zeros(DType::int64, args[0].shape());
+  Tensor counts = make_unfilled(DType::int64, args[0].shape());
   Pace pace;
   for (int64_t i = 0, size = counts.size(); i < size; ++i) {
     spend_on_text(pace, 0);
+    int64_t count = 0;
     split_text(string_at(args[0].data(), i), attrs, [&](std::string_view piece) {
-      ++static_cast<int64_t*>(counts.mutable_data())[i];
+      ++count;
       spend_on_text(pace, piece.size());
     });
+    store_at(counts.mutable_data(), i, count);
   }
   return counts;
 }
@@ -156,13 +160,15 @@ Tensor split_each(const Tensor& x, std::string_view padding,
   // The list of pieces is a tensor, so that the memory limit counts it.
   constexpr int64_t words = sizeof(std::string_view) / sizeof(int64_t);
   Tensor pieces = Tensor::zeros(DType::int64, {64, words});
-  Tensor starts = Tensor::zeros(DType::int64, {x.size() + 1});
+  Tensor starts = make_unfilled(DType::int64, Shape{x.size() + 1});
+  store_at(starts.mutable_data(), 0, int64_t{0});
   int64_t count = 0, widest = 0;
   Pace pace;
   const PutPiece put = [&](std::string_view piece) {
     if (count == pieces.shape()[0]) {
-      const Tensor full = std::exchange(pieces, Tensor::zeros(DType::int64, {2 * count, words}));
-      std::memcpy(pieces.mutable_data(), full.data(), full.bytes());
+      const Tensor full = std::exchange(pieces, make_unfilled(DType::int64, Shape{2 * count, words}));
+      copy_run(pieces.mutable_data(), full.data(), static_cast<int64_t>(full.bytes()));
+      spend_on_text(pace, full.bytes());  // Throws if the copy was cut short.
     }
     store_at(pieces.mutable_data(), count++, piece);
     spend_on_text(pace, piece.size());
@@ -176,7 +182,7 @@ Tensor split_each(const Tensor& x, std::string_view padding,
   }
   Shape shape(x.shape().begin(), x.shape().end());
   shape.push_back(widest);
-  Tensor::zeros(DType::string, shape);  // Padding that passes the memory limit is refused at once.
+  make_unfilled(DType::string, shape);  // Padding that passes the memory limit is refused at once.
   return make_strings(shape, [&](int64_t position) {
     spend_on_text(pace, 0);
     const int64_t row = position / widest, index = start(row) + position % widest;

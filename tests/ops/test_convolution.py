@@ -73,6 +73,16 @@ def test_long_filters_with_many_channels(isa: str, threads: int) -> None:
     assert_same(got, convolve(x.astype(np.float64), w, attrs).astype(np.float32), atol=1.5e-5)
 
 
+@pytest.mark.parametrize(("channels", "taps", "dilation"), [(70_001, 1, 1), (900, 41, 1), (900, 41, 2)])
+def test_sums_that_are_taken_in_pieces(isa: str, channels: int, taps: int, dilation: int) -> None:
+    x, w = (rng.integers(-4, 5, shape) for shape in [(1, channels, taps * dilation + 2), (35, channels, taps)])
+    attrs = {"dilations": [dilation], "pads": [0, 1]}
+    for name, dtype, sums in [("conv", "float32", "float32"), ("conv_integer", "int8", "int32")]:
+        source = program([declare("x", dtype), declare("w", dtype)], [op(name, ["x", "w"], **attrs)])
+        got = shapevm.load(source, isa=isa).run({"x": x.astype(dtype), "w": w.astype(dtype)})["y"]
+        assert_same(got, convolve(x.astype(np.float64), w.astype(np.float64), attrs).astype(sums))
+
+
 @pytest.mark.parametrize(("sizes", "taps"), [((90,), (31,)), ((9, 20), (2, 4))])
 def test_one_filter_on_one_channel(sizes: Any, taps: Any) -> None:
     x, w = (rng.integers(-4, 5, shape).astype(np.float32) for shape in [(2, 1, *sizes), (1, 1, *taps)])

@@ -81,6 +81,8 @@ struct GridSlots {
 
 template <typename T, int taps>
 struct GridSampler {
+  static constexpr std::int64_t channels_per_poll = 1 << 16;
+
   GridSampling::Padding padding;
   int axes;
   bool has_factors;
@@ -126,8 +128,12 @@ struct GridSampler {
         outer_count *= plane_count;
       }
       for (int i = 0; has_factors && i < inner_count; ++i) inner[i].weight *= load_at<T>(args.data[2], point);
-      blend<T, false>(out + point * channels * sizeof(T), bytes_of(args, 0) + image * image_elements * sizeof(T),
-                      {outer, outer + outer_count}, {inner, inner + inner_count}, channels, 0);
+      for (std::int64_t first = 0; first < channels; first += channels_per_poll) {
+        if (first > 0 && !run_may_continue()) return true;
+        blend<T, false>(out + (point * channels + first) * sizeof(T),
+                        bytes_of(args, 0) + (image * image_elements + first) * sizeof(T), {outer, outer + outer_count},
+                        {inner, inner + inner_count}, std::min(channels - first, channels_per_poll), 0);
+      }
     }
     return true;
   }

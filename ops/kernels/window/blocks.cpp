@@ -8,6 +8,7 @@
 #include "ops/kernels/loop/formula_loop.hpp"
 #include "ops/kernels/loop/joined_rows.hpp"
 #include "ops/kernels/loop/planes.hpp"
+#include "ops/kernels/run_context.hpp"
 #include "ops/kernels/slots.hpp"
 
 namespace shapevm::ops {
@@ -75,6 +76,7 @@ class WindowKernel final : public Kernel {
     const int64_t period = keeps_channels_ ? slots.boxes : slots.channel_blocks;
     int64_t box = -1;
     int64_t channels = -1;
+    Pace pace;
     for (int64_t unit = args.begin; unit < args.end; ++unit) {
       const int64_t next_box = keeps_channels_ ? unit % period : unit / period;
       const int64_t next_channels = keeps_channels_ ? unit / period : unit % period;
@@ -85,6 +87,8 @@ class WindowKernel final : public Kernel {
       block.channel = channels / slots.blocks_in_span * slots.span + within;
       block.channels = std::min(slots.channels, slots.span - within);
       run_block(args, block, args.scratch + slots.staging_bytes);
+      // A unit's cost leaves out the faults of the result's fresh pages.
+      if (!pace.spend(4 * block.positions() * block.channels)) break;
     }
     return true;
   }

@@ -40,6 +40,8 @@ struct FilterSlots {
 constexpr int64_t block_bytes = 24 << 10;
 constexpr int64_t least_positions = 96;
 constexpr int64_t most_block_filters = 64;
+/// A longer sum is taken in pieces, between which the run can be stopped.
+constexpr int64_t steps_per_poll = 1 << 15;
 
 /// Weights up to this size stay in the second-level cache from one box to the next.
 int64_t cached_weight_bytes() { return static_cast<int64_t>(jit::host_cpu().l2_bytes) / 4; }
@@ -184,6 +186,8 @@ class DirectMethod final : public WindowMethod {
           ahead = ahead.subspan(panel_steps * args.prefetch_step);
           if (layout.columns == 1) {
             dot_tiles(args);
+          } else if (args.depth * args.tap_count > steps_per_poll) [[unlikely]] {
+            if (!multiply_in_pieces(args)) return false;
           } else {
             tiles_.tiles(args);
           }
@@ -192,6 +196,27 @@ class DirectMethod final : public WindowMethod {
       }
       return pace.spend(panel_steps * tile_rows * filters.panels * filters.groups);
     });
+  }
+
+  /// Returns false if the run has ended.
+  [[gnu::noinline]] bool multiply_in_pieces(const jit::TileArgs& whole) const {
+    jit::TileArgs args = whole;
+    args.prefetch_offset = args.prefetch_step = 0;
+    const int64_t most_taps = std::max<int64_t>(steps_per_poll / whole.depth, 1);
+    for (int64_t tap = 0; tap < whole.tap_count; tap += most_taps) {
+      args.taps = whole.taps + tap;
+      args.tap_count = std::min(most_taps, whole.tap_count - tap);
+      for (int64_t step = 0; step < whole.depth; step += steps_per_poll) {
+        if (!run_may_continue()) return false;
+        args.a = whole.a + step * tiles_.element();
+        args.b = whole.b + step * whole.b_row;
+        args.depth = std::min(steps_per_poll, whole.depth - step);
+        tiles_.tiles(args);
+        args.addend = args.c;
+        args.addend_row = args.c_row;
+      }
+    }
+    return true;
   }
 
   Tiles tiles_;

@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "ops/kernels/avx2.hpp"
 #include "ops/kernels/product/weights/weight.hpp"
+#include "ops/kernels/run_context.hpp"
 #include "ops/kernels/window/zero_points.hpp"
 
 namespace shapevm::ops {
@@ -28,12 +29,14 @@ template <typename Visit>
   const int64_t step = layout.columns * step_depth;
   const int64_t steps = layout.steps();
   const int64_t filter = group * layout.filters + first;
+  Pace pace;
   for (int64_t depth = 0; depth < layout.depth; ++depth) {
     const int64_t row = depth / step_depth * step + depth % step_depth;
     for (int64_t tap = 0; tap < layout.taps; ++tap) {
       const int64_t from = start + depth * depth_stride + (layout.is_transposed ? layout.taps - 1 - tap : tap);
       const int64_t to = tap * steps * step + row;
       for (int64_t i = 0; i < columns; ++i) visit(from + i * filter_stride, to + i * step_depth, filter + i);
+      if (!pace.spend(4 * layout.columns)) return;
     }
   }
 }
@@ -55,6 +58,7 @@ struct Packing {
   }
 
   static void restore(const FilterLayout& layout, const void* zeros, int64_t panel, const std::byte* packed, void* to) {
+    const RunContext::Scope to_the_end(nullptr);  // The restored weights are kept.
     for_each_weight(layout, panel, [=](int64_t at, int64_t from, int64_t filter) {
       Packed value = load_at<Packed>(packed, from);
       if constexpr (sizeof(Source) == 1) value = static_cast<Packed>(value + lost(layout, zeros, filter));
@@ -120,7 +124,8 @@ int remainder_of(const FilterLayout& layout, const void* zeros, int64_t filter) 
 void pack_filters(const FilterLayout& layout, const FilterSource& source, int64_t first, int64_t count,
                   std::byte* to) noexcept {
   const bool has_gaps = layout.filters % layout.columns != 0 || layout.depth % layout.step_depth() != 0;
-  if (has_gaps) std::fill_n(to, count * layout.panel_bytes(), std::byte{0});
+  const auto clear = [&](int64_t begin, int64_t end) { std::fill(to + begin, to + end, std::byte{0}); };
+  if (has_gaps && !Pace().in_pieces(0, count * layout.panel_bytes(), 1, clear)) return;
   for (int64_t i = 0; i < count; ++i) {
     with_packing(layout, [&](auto packing) { packing.pack(layout, source, first + i, to + i * layout.panel_bytes()); });
   }

@@ -5,6 +5,7 @@
 
 #include "ops/kernels/fixed.hpp"
 #include "ops/kernels/index/combine.hpp"
+#include "ops/kernels/run_context.hpp"
 
 namespace shapevm::ops {
 namespace {
@@ -81,6 +82,7 @@ bool find_taps(const KernelArgs& args, const Resampling& how) {
                               load_at<double>(args.data[2]),   load_at<double>(args.data[3])};
   const double narrowing = how.antialias ? std::min(geometry.numerator / geometry.denominator, 1.0) : 1;
   const double radius = (how.filter == Resampling::Filter::linear ? 1 : 2) / narrowing;
+  Pace pace;
   for (std::int64_t unit = args.begin; unit < args.end; ++unit) {
     auto* positions = static_cast<std::int64_t*>(args.data[4]) + unit * taps;
     auto* weights = static_cast<double*>(args.data[5]) + unit * taps;
@@ -98,8 +100,9 @@ bool find_taps(const KernelArgs& args, const Resampling& how) {
       positions[tap] = clamped(position, input_size);
       weights[tap] = is_excluded ? 0 : filter_weight(how, std::abs(position - coordinate) * narrowing);
       sum += weights[tap];
+      if (!pace.spend(40)) return true;
     }
-    for (std::int64_t tap = 0; tap < taps && sum != 0; ++tap) weights[tap] /= sum;
+    for (std::int64_t tap = 0; tap < taps && sum != 0 && pace.spend(5); ++tap) weights[tap] /= sum;
   }
   return true;
 }
@@ -109,11 +112,13 @@ template <typename T, std::int64_t fixed_taps>
 void interpolate_line(T* out, const std::byte* line, const std::int64_t* sources, const double* weights,
                       std::int64_t count, std::int64_t taps) {
   if (fixed_taps != 0) taps = fixed_taps;
+  Pace pace;
   for (std::int64_t i = 0; i < count; ++i, sources += taps, weights += taps) {
     double sum = 0;
 #pragma GCC unroll 2
     for (std::int64_t tap = 0; tap < taps; ++tap) {
       if (weights[tap] != 0) sum += weights[tap] * load_at<T>(line, sources[tap]);
+      if (fixed_taps == 0 && !pace.spend(4)) return;
     }
     out[i] = static_cast<T>(sum);
   }
@@ -125,6 +130,7 @@ template <typename T>
 bool interpolate(const KernelArgs& args, RowAccumulator accumulate) {
   const auto [input_size, output_size, taps, inner] = first_slots<4>(args);
   const std::int64_t row_bytes = inner * std::int64_t{sizeof(T)};
+  Pace pace;
   for (std::int64_t unit = args.begin, block = unit / output_size; unit < args.end; ++block) {
     const std::int64_t position = unit - block * output_size;
     const std::int64_t count = std::min(output_size - position, args.end - unit);
@@ -141,6 +147,7 @@ bool interpolate(const KernelArgs& args, RowAccumulator accumulate) {
       std::memset(out, 0, static_cast<std::size_t>(row_bytes));
       for (std::int64_t tap = 0; tap < taps; ++tap) {
         if (weights[tap] != 0) accumulate(out, rows + sources[tap] * row_bytes, weights[tap], inner);
+        if (!pace.spend(inner + 10)) return true;
       }
     }
   }
