@@ -328,7 +328,8 @@ const Code* compile_tiles(CodeCache& cache, const TileKind& kind) {
   if ((traits_of(kind.factors).needs & ~host_cpu().usable_features(cache.isa())) != 0) return nullptr;
   const std::string name =
       cat({"matmul_tiles_", traits_of(kind.factors).name, kind.run > 1 ? cat({"_run", kind.run}) : "",
-           kind.block > 0 ? cat({"_block", kind.block}) : "", kind.zero_points ? "_zeros" : ""});
+           kind.block > 0 ? cat({"_block", kind.block}) : "", kind.zero_points ? "_zeros" : "",
+           kind.short_edge ? "_short_edge" : ""});
   return cache.get(name, name, [&kind](Emitter& emitter) { tiles::TileWriter(emitter, kind).write(); });
 }
 

@@ -42,7 +42,15 @@ struct TileKind {
   int run = 1;    ///< 1, 2, 4 or 8, and for nibbles at least 4. The depth is a multiple.
   int block = 0;  ///< A power of two, at least `run`. The depth is a multiple.
   bool zero_points = false;
+  /// Every width ends with a whole panel, or with at most half a vector. AMD multiplies those halves twice as fast.
+  bool short_edge = false;
 };
+
+/// The kind for a number of columns that is known, and cut only between panels.
+inline TileKind kind_for_columns(Factors factors, Isa isa, std::int64_t columns) {
+  const bool has_halves = isa == Isa::avx512 && (factors == Factors::float32 || factors == Factors::byte_dots);
+  return {.factors = factors, .short_edge = has_halves && columns % 16 >= 1 && columns % 16 <= 8};
+}
 
 /// The sizes that follow from a kind and an instruction set.
 struct TileGeometry {

@@ -65,49 +65,50 @@ void TileWriter::load_factors(const Tile& tile, int first, const x86::Mem& b) {
     } else if (kind_.factors == Factors::words_bytes) {
       e_.vpmovsxbw(b_vector(v), from);
     } else {
-      load(b_vector(v), from, tile.masks(v));
+      load(used(tile, v, b_vector(v)), from, tile.masks(v));
     }
   }
 }
 
 /// Adds the products of a's vector and b's to `to`, or else leaves them in `spare` and says so.
 bool TileWriter::multiply(const x86::Vec& to, const x86::Vec& b, const x86::Vec& spare, bool starts_run) {
+  const x86::Vec a = to.isYmm() ? x86::Vec(a_vector().ymm()) : a_vector();
   switch (kind_.factors) {
     case Factors::float32:
     case Factors::float16:
     case Factors::bfloat16:
-      e_.vfmadd231ps(to, a_vector(), b);
+      e_.vfmadd231ps(to, a, b);
       return false;
     case Factors::bfloat16_dots:
-      e_.vdpbf16ps(to, a_vector(), b);
+      e_.vdpbf16ps(to, a, b);
       return false;
     case Factors::float64:
-      e_.vfmadd231pd(to, a_vector(), b);
+      e_.vfmadd231pd(to, a, b);
       return false;
     case Factors::int32:
     case Factors::int64:
-      e_.vpmulld(spare, a_vector(), b);
+      e_.vpmulld(spare, a, b);
       break;
     case Factors::words:
     case Factors::words_bytes:
       if (shape_.is_wide) {  // Only with VNNI.
-        e_.vpdpwssd(to, a_vector(), b);
+        e_.vpdpwssd(to, a, b);
         return false;
       }
-      e_.vpmaddwd(spare, a_vector(), b);
+      e_.vpmaddwd(spare, a, b);
       break;
     case Factors::bytes:
-      e_.vpmaddubsw(starts_run ? to : spare, a_vector(), b);
+      e_.vpmaddubsw(starts_run ? to : spare, a, b);
       if (!has_runs()) e_.vpmaddwd(spare, spare, local_vector(offsetof(Frame, word_ones)));
       return !starts_run;
     case Factors::byte_dots:
-      e_.vpdpbusd(to, a_vector(), b);
+      e_.vpdpbusd(to, a, b);
       return false;
     case Factors::nibble_dots:
-      e_.vpdpbusd(to, b, a_vector());
+      e_.vpdpbusd(to, b, a);
       return false;
     case Factors::nibbles:
-      e_.vpmaddubsw(spare, b, a_vector());
+      e_.vpmaddubsw(spare, b, a);
       break;
   }
   return true;
@@ -120,10 +121,18 @@ void TileWriter::step(const Tile& tile, int index, int first, const x86::Mem& b)
   const int count = std::min(2, tile.vectors - first);
   const x86::Vec spares[] = {product(), tile.rows == 1 ? b_vector(1) : a_vector()};
   for (int r = 0; r < tile.rows; ++r) {
+    if (tile.vectors == 1 && shape_.is_wide && kind_.factors == Factors::float32) {
+      // With one use of a, the multiplication itself broadcasts it.
+      const x86::Vec to = used(tile, 0, sum(tile, r, 0));
+      const x86::Mem a = in_row(r, index * shape_.element);
+      e_.vfmadd231ps(to, used(tile, 0, b_vector(0)), to.isYmm() ? a._1to8() : a._1to16());
+      continue;
+    }
     if (first == 0 || tile.rows > 1) broadcast(a_vector(), in_row(r, header + index * shape_.element));
     bool adds = false;
     for (int v = 0; v < count; ++v) {
-      adds = multiply(sum(tile, r, first + v), b_vector(v), spares[v], has_runs() && index % kind_.run == 0);
+      adds = multiply(used(tile, v, sum(tile, r, first + v)), used(tile, v, b_vector(v)), spares[v],
+                      has_runs() && index % kind_.run == 0);
     }
     for (int v = 0; v < count && adds; ++v) {
       const x86::Vec to = sum(tile, r, first + v);

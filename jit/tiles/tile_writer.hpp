@@ -67,6 +67,10 @@ class TileWriter {
   }
   x86::Vec sum(const Tile& tile, int r, int v) const { return vec(r * tile.vectors + v); }
   x86::Vec b_vector(int v) const { return vec(2 * shape_.rows + v % 2); }
+  /// The part of `x` that is multiplied for vector `v` of the tile.
+  x86::Vec used(const Tile& tile, int v, const x86::Vec& x) const {
+    return kind_.short_edge && tile.masks(v) ? x86::Vec(x.ymm()) : x;
+  }
   x86::Vec a_vector() const { return vec(2 * shape_.rows + 2); }
   x86::Vec product() const { return vec(2 * shape_.rows + 3); }
   bool has_scales() const { return kind_.block > 0; }

@@ -274,7 +274,8 @@ KernelPlan Convolution::plan(const KernelRequest& request) const {
     layout.has_quads = request.inputs[image_operand].dtype == DType::uint8;
     layout.packed = layout.has_quads || !has_remainders ? DType::int8 : DType::int16;
   }
-  const Tiles tiles(request.planner.code(), {factors_for(layout)});
+  const Tiles tiles(request.planner.code(), jit::kind_for_columns(factors_for(layout), request.isa,
+                                                                  filters.is_constant() ? filters.value() : 0));
   const Dim stretch = groups == 1 && axes.back().dilation == 1 && (!is_transposed || axes.back().stride == 1)
                           ? depth * axes.back().taps
                           : depth;

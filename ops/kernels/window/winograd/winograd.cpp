@@ -164,7 +164,7 @@ class Winograd::Box {
                        .c = results_,
                        .c_row = result_row_,
                        .rows = tiles_,
-                       .width = round_up(block_.channels * 4, method_.vector_),
+                       .width = round_up(block_.channels * 4, 32),
                        .depth = layout_.filters.steps(),
                        .taps = chunk_taps_,
                        .tap_count = layout_.chunks};
@@ -309,7 +309,9 @@ Winograd::Winograd(jit::CodeCache& cache, PointLayout layout, const ConstantFilt
       axes_(std::move(axes)),
       direct_cost_(filters.layout().taps * (filters.layout().has_quads ? 2 : 4)),
       vector_(jit::transform_vector(cache.isa())),
-      tiles_(cache, {is_float(layout_.filters.source) ? jit::Factors::float32 : jit::Factors::words}),
+      tiles_(cache,
+             jit::kind_for_columns(is_float(layout_.filters.source) ? jit::Factors::float32 : jit::Factors::words,
+                                   cache.isa(), layout_.filters.filters)),
       to_points_(jit::compile_tile_transform(
           cache, {layout_.filters.packed, layout_.scheme.to_points, layout_.axes, false, filters.layout().has_quads})),
       to_pixels_(jit::compile_tile_transform(cache, back_to_pixels(layout_))),
