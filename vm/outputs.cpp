@@ -1,6 +1,7 @@
 // Hands a run's results to the host. Each gets storage that nothing else refers to, or lands in the host's buffer.
 #include <algorithm>
 
+#include "core/sequence.hpp"
 #include "core/text.hpp"
 #include "vm/carry/roomy.hpp"
 #include "vm/machine.hpp"
@@ -35,12 +36,15 @@ Tensor Machine::place_in_buffer(const Region& region, const RegionResult& result
 
 void Machine::make_exclusive(Tensor& value) {
   if (Object::of(value)->rank != Object::sequence_rank) return heap_.make_exclusive(value);
-  const DType dtype = value.dtype();
-  const ValueKind kind = value.kind();
-  std::vector<Tensor> items(value.items().begin(), value.items().end());
-  value = {};
-  for (Tensor& item : items) heap_.make_exclusive(item);
-  value = make_sequence(dtype, std::move(items), kind);
+  if (Object::of(value)->references.load(std::memory_order_acquire) > 1) {
+    value = make_sequence(value.dtype(), {value.items().begin(), value.items().end()}, value.kind());
+  }
+  constexpr std::int64_t item_cycles = 200;
+  ops::Pace pace;
+  for (Tensor& item : mutable_items(value)) {
+    if (!pace.spend(item_cycles)) return;
+    heap_.make_exclusive(item);
+  }
 }
 
 void Machine::fill_buffers(const Instruction& ret) {

@@ -108,16 +108,20 @@ void move_dense_axis(CopyAxis* axes, int end, int64_t CopyAxis::*stride, int64_t
   }
 }
 
-/// Halves the longest axis, which leaves the pieces their best tiles.
+/// Halves the longest axis, which leaves the pieces their best tiles. But a piece that is spread over many fresh pages
+/// waits for all their faults, so the axis that spreads it goes first while it has entries to spare.
 [[gnu::noinline]] void copy_halves(byte* to, const byte* from, const CopyAxis* axes, int rank, int64_t element_bytes) {
-  const std::ptrdiff_t longest = std::ranges::max_element(axes, axes + rank, {}, &CopyAxis::size) - axes;
-  const CopyAxis cut = axes[longest];
+  constexpr int64_t enough_for_tiles = 256;
+  const auto spread = [](const CopyAxis& axis) { return axis.size * axis.to; };
+  const CopyAxis* chosen = std::ranges::max_element(axes, axes + rank, {}, spread);
+  if (chosen->size <= enough_for_tiles) chosen = std::ranges::max_element(axes, axes + rank, {}, &CopyAxis::size);
+  const CopyAxis cut = *chosen;
   const int64_t middle = static_cast<int64_t>(std::bit_floor<std::uint64_t>(cut.size - 1));
   for (const int64_t first : {int64_t{0}, middle}) {
     if (!run_may_continue()) return;
     CopyAxis half[max_loop_rank];
     std::copy_n(axes, rank, half);
-    half[longest].size = first == 0 ? middle : cut.size - middle;
+    half[chosen - axes].size = first == 0 ? middle : cut.size - middle;
     copy_box(to + first * cut.to, from + first * cut.from, half, rank, element_bytes);
   }
 }
