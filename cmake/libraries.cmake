@@ -11,11 +11,12 @@ foreach(part hot cold)
   target_include_directories(shapevm_${part} SYSTEM PRIVATE ${ASMJIT_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
   shapevm_precompile(shapevm_${part})
 endforeach()
-# Code that runs only while loading is built with -O1 and little inlining, which halves the time to compile it and keeps
-# the library small.
-set(little_inlining --param=early-inlining-insns=0 --param=max-inline-insns-single=8 -fno-inline-functions-called-once)
-target_compile_options(shapevm_cold PRIVATE
-  $<$<CONFIG:Release>:-O1> "$<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:${little_inlining}>")
+# Code that runs only while loading is built for size. Without these passes GCC takes no longer than at -O1.
+set(quick_passes -fno-code-hoisting -fno-devirtualize -fno-expensive-optimizations -fno-gcse -fno-ipa-bit-cp -fno-ipa-cp
+    -fno-ipa-vrp -fno-partial-inlining -fno-rerun-cse-after-loop -fno-tree-pre -fno-tree-vrp)
+# For size alone it would copy with `rep movsb`, which is slow to start.
+target_compile_options(shapevm_cold PRIVATE $<$<CONFIG:Release>:-Os>
+  "$<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:${quick_passes};-mstringop-strategy=libcall>")
 # Under -momit-leaf-frame-pointer, GCC inlines nothing into a function that has a target of its own, not even std::min.
 foreach(source ${hot_sources})
   file(STRINGS ${source} has_targets LIMIT_COUNT 1 REGEX "SHAPEVM_AVX|gnu::target|/(avx2|segments|vectors)\\.hpp")

@@ -48,11 +48,12 @@ using Integers = std::vector<std::int64_t>;
 struct Argument {
   enum class Kind : std::uint8_t { value, integer, real, list };
 
-  Argument(Value value) : value(value) {}
-  Argument(int number) : kind(Kind::integer), integer(number) {}
-  Argument(std::int64_t number) : kind(Kind::integer), integer(number) {}
-  Argument(double number) : kind(Kind::real), real(number) {}
-  Argument(const Integers& numbers) : kind(Kind::list), list(&numbers) {}
+  // Converters make thousands of these, and a call is shorter than the stores.
+  [[gnu::noinline]] Argument(Value value) : value(value) {}
+  [[gnu::noinline]] Argument(int number) : kind(Kind::integer), integer(number) {}
+  [[gnu::noinline]] Argument(std::int64_t number) : kind(Kind::integer), integer(number) {}
+  [[gnu::noinline]] Argument(double number) : kind(Kind::real), real(number) {}
+  [[gnu::noinline]] Argument(const Integers& numbers) : kind(Kind::list), list(&numbers) {}
 
   Kind kind = Kind::value;
   Value value;
