@@ -240,8 +240,10 @@ void require_inputs(const Program& program, std::span<const NamedTensor> inputs)
   std::string text = missing.size() == 1
                          ? fmt::format("input {} is missing: {}", quote(missing[0]->name), missing[0]->type_text())
                          : fmt::format("{} inputs are missing:", missing.size());
+  std::size_t width = 0;
+  for (const ValueInfo* input : missing) width = std::max(width, quote(input->name).size());
   for (const ValueInfo* input : missing) {
-    if (missing.size() > 1) text += fmt::format("\n  {}  {}", quote(input->name), input->type_text());
+    if (missing.size() > 1) text += fmt::format("\n  {:{}}  {}", quote(input->name), width, input->type_text());
   }
   throw Error(ErrorCode::invalid_input, text + "\nGive an input as NAME=FILE, NAME=[1,2] or NAME=random:2x3.");
 }
