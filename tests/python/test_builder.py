@@ -1,6 +1,7 @@
 """Programs written from Python expressions, against the same expressions in NumPy."""
 
 import json
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ X = np.arange(24, dtype=np.float32).reshape(2, 3, 4) - 5
 W = np.arange(8, dtype=np.float32).reshape(4, 2)
 EXPRESSIONS: list[Callable[[Any], Any]] = [
     lambda x: (2 - x) * x / 4 + abs(-x) ** 2,
+    lambda x: 2 ** (+x / 4) + np.int8(3) ** (x / 8) + abs(x) ** 0.5,
+    lambda x: 2 ** abs(x).astype(np.int32),
     lambda x: 8 / (x % 3 + 1),
     lambda x: W.T @ (W[:, :1] * x[0, 0]) - x[0, :2] @ W @ W.T,
     lambda x: ~(x > 0) | (x == 7) & (3 <= x) ^ (x != 9),
@@ -199,3 +202,21 @@ def test_errors_give_the_python_line() -> None:
     b.sum(x)
     with pytest.raises(shapevm.Error, match=f"(?s)^unknown operator.*test_builder.py:{line + 3}"):
         shapevm.load(b)
+
+
+def test_a_root_of_integers_is_refused_and_not_truncated() -> None:
+    b = shapevm.Builder()
+    b.output("y", b.input("i", "int32") ** 0.5)
+    with pytest.raises(shapevm.Error, match="int32 cannot hold 0.5"):
+        shapevm.load(b)
+
+
+@pytest.mark.parametrize("change", [operator.ipow, operator.ifloordiv])
+def test_a_composed_operator_in_place_outdates_a_view(change: Callable[[Any, Any], Any]) -> None:
+    b = shapevm.Builder()
+    x = b.input("x", "float32")
+    tail = x[1:]
+    b.output("y", change(x, 2))
+    assert_same(shapevm.load(b).run({"x": X})["y"], change(X.copy(), 2))
+    with pytest.raises(TypeError, match="in NumPy"):
+        b.output("w", tail)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from . import indexing
 
 if TYPE_CHECKING:
@@ -24,11 +26,23 @@ def _floor_divide(builder: Builder, a: Any, b: Any) -> Value:
     return builder.op("where", builder.op("is_nan", floored), builder.op("div", a, b), floored)
 
 
+def _power(builder: Builder, base: Any, exponent: Any) -> Value:
+    """`pow` keeps the dtype of its base, so it would truncate where NumPy gives floats."""
+    if isinstance(base, int | np.integer):
+        base = builder.op("where", True, base, exponent)  # Now of the exponent's dtype.
+    elif isinstance(exponent, float | np.floating) and not exponent.is_integer():
+        builder.op("mul", base, exponent)  # Unused, but refused if the base is an integer.
+    return builder.op("pow", base, exponent)
+
+
+_COMPOSED = {"floor_divide": _floor_divide, "pow": _power}
+
+
 def _methods(op: str) -> tuple[Method, Method, Method]:
     """For `a + b`, `b + a` and `a += b`."""
 
     def apply(builder: Builder, a: Any, b: Any) -> Value:
-        return _floor_divide(builder, a, b) if op == "floor_divide" else builder.op(op, a, b)
+        return _COMPOSED[op](builder, a, b) if op in _COMPOSED else builder.op(op, a, b)
 
     def in_place(self: Value, other: Any) -> Value:
         if self._family is not None and self._family[0] is not self and self._family[0]._depth < self.builder.depth:
@@ -37,8 +51,8 @@ def _methods(op: str) -> tuple[Method, Method, Method]:
             if self.builder.depth > 0:
                 raise TypeError(f"the constant {self.name!r} cannot change: make it a Builder.variable")
             self.name, self.is_constant = apply(self.builder, self, other).name, False
-        elif op == "floor_divide":
-            self.assign(apply(self.builder, self, other))
+        elif op in _COMPOSED:
+            self.builder.op("move", apply(self.builder, self, other), out=self.name)
         else:
             self.builder.op(op, self, other, out=self.name)
         for relative in self._family or []:
@@ -95,6 +109,9 @@ class Value:
 
     def __neg__(self) -> Value:
         return self.builder.op("neg", self)
+
+    def __pos__(self) -> Value:
+        return self.builder.variable(self)
 
     def __abs__(self) -> Value:
         return self.builder.op("abs", self)
