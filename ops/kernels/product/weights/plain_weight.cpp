@@ -1,5 +1,6 @@
 // Weights that the tiles read as they are: float16, bfloat16, and the dtypes of 4 and 8 bytes.
-#include <algorithm>
+#include <array>
+#include <bit>
 
 #include "core/half.hpp"
 #include "core/text.hpp"
@@ -13,17 +14,18 @@ using std::int64_t;
 /// Each subnormal would cost an Intel core a microcode assist at every multiplication. Says whether there was one.
 template <typename Bits>
 bool flush_subnormals(std::byte* data, int64_t bytes, Bits exponent) {
-  constexpr Bits sign = Bits{1} << (8 * sizeof(Bits) - 1);
-  constexpr int line = 32 / sizeof(Bits);
-  Bits lost[line] = {};
-  for (auto* values = reinterpret_cast<Bits*>(data); bytes > 0; bytes -= 32, values += line) {
-    for (int i = 0; i < line; ++i) {
-      const Bits kept = values[i] & ((values[i] & exponent) == 0 ? sign : static_cast<Bits>(~Bits{0}));
-      lost[i] |= values[i] ^ kept;
-      values[i] = kept;
-    }
+  constexpr Bits magnitude = static_cast<Bits>(~Bits{0}) >> 1;
+  using Vector [[gnu::vector_size(16)]] = Bits;  // GCC makes a branch per element of a plain loop.
+  Vector any_lost = {};
+  for (int64_t at = 0; at < bytes; at += sizeof(Vector)) {
+    Vector values;
+    std::memcpy(&values, data + at, sizeof values);
+    const Vector lost = values & magnitude & std::bit_cast<Vector>((values & exponent) == 0);
+    any_lost |= lost;
+    values ^= lost;
+    std::memcpy(data + at, &values, sizeof values);
   }
-  return std::any_of(lost, lost + line, [](Bits bits) { return bits != 0; });
+  return std::bit_cast<std::array<std::uint64_t, 2>>(any_lost) != std::array<std::uint64_t, 2>{};
 }
 
 class PlainWeight final : public PackedWeight {
