@@ -208,11 +208,29 @@ def layers() -> Iterator[Case]:
         ((1, 64, 512, 1), (64, 64, 5, 1), {}),
         ((1, 64, 500), (64, 64, 3), {"dilations": [5]}),
         ((1, 1, 16_000), (1, 1, 31), {}),
+        ((1, 1, 16_000), (64, 1, 10), {"strides": [5]}),
+        ((1, 64, 4000), (1, 64, 7), {}),
+        ((1, 256, 500), (256, 1, 31), {"group": 256, "pads": [15] * 2}),
+        ((1, 256, 200), (256, 16, 64), {"group": 16, "pads": [32] * 2}),
+        ((1, 128, 28, 28), (128, 4, 3, 3), {"group": 32, "pads": [1] * 4}),
+        ((1, 64, 28, 28), (64, 2, 3, 3), {"group": 32, "pads": [1] * 4}),
+        ((1, 32, 128, 128), (3, 32, 3, 3), {"pads": [1] * 4}),
+        ((1, 3, 128, 128), (3, 1, 5, 5), {"group": 3}),
+        ((32, 64, 4, 4), (64, 64, 3, 3), {"pads": [1] * 4}),
+        ((1, 64, 33, 33), (64, 64, 3, 3), {"dilations": [12, 12], "pads": [12] * 4}),
+        ((1, 16, 8, 20, 20), (16, 16, 3, 3, 3), {"pads": [1] * 6}),
     ]
     for shape, kernel, attrs in convolutions:
         yield Case("Conv", x(*shape), w(*kernel), **attrs)
+        image, filters = ids(255, *shape, dtype="uint8"), w(*kernel, dtype="int8", low=-60, high=60)
+        scale, zero = f32(0.01), np.uint8(120)
+        yield Case("ConvInteger", image, w(*kernel, dtype="uint8", low=0, high=255), zero, zero, **attrs)
+        yield Case("QLinearConv", image, scale, zero, filters, scale, np.int8(0), f32(0.1), zero, **attrs)
     yield Case("ConvTranspose", x(1, 64, 200), w(64, 32, 16), strides=[8])
     yield Case("ConvTranspose", x(1, 32, 28, 28), w(32, 16, 2, 2), strides=[2, 2])
+    yield Case("ConvTranspose", x(1, 256, 100), w(256, 1, 4), strides=[2], group=256)
+    yield Case("ConvTranspose", x(1, 514, 60), w(514, 1, 512), strides=[128])
+    yield Case("ConvTranspose", x(1, 32, 64, 64), w(32, 3, 4, 4), strides=[2, 2])
     for shape, taps, step in [
         (IMAGE, [3, 3], 2),
         (IMAGE, [2, 2], 2),

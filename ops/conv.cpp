@@ -1,4 +1,7 @@
 // The convolution operators.
+#include <algorithm>
+#include <numeric>
+
 #include "ops/definition/family.hpp"
 #include "ops/definition/storage_order.hpp"
 #include "ops/kernels/window/convolution.hpp"
@@ -79,6 +82,23 @@ Values define_conv(Builder& builder, const Call& call) {
   return convolve_floats(builder, call, convolution, shape);
 }
 
+Value shifted(Builder& builder, Value values, Value zero, DType dtype) {
+  const Value wide = builder.cast(values, dtype);
+  return zero != nullptr ? builder.map(Primitive::sub, {wide, builder.cast(zero, dtype)}) : wide;
+}
+
+Value float_weights(Builder& builder, ShiftedBytes weights) {
+  Value zero = weights.zero;
+  if (zero != nullptr && rank_of(zero) == 1) zero = along_axis(builder, zero, 0, rank_of(weights.values));
+  return shifted(builder, weights.values, zero, DType::float32);
+}
+
+/// Whether groups have too few channels to fill a step of the integer tiles, and float32 holds their sums.
+bool sums_in_floats(const Convolution& convolution, Value weights) {
+  return !convolution.is_transposed && range_of(weights->shape[1]).highest <= 2 &&
+         range_of(product(std::span(weights->shape).subspan(1))).highest <= exact_float_taps;
+}
+
 Values define_conv_integer(Builder& builder, const Call& call) {
   Convolution convolution;
   const Dims shape = read_conv(builder, call, convolution);
@@ -89,6 +109,11 @@ Values define_conv_integer(Builder& builder, const Call& call) {
     builder.require(either(equal(count, 1), equal(count, shape[1])), "the weights have {} zero points for {} filters",
                     {count, shape[1]});
     zeros = builder.reshape(zeros, {count});
+  }
+  if (filters_planes(convolution, call.args[1]) && sums_in_floats(convolution, call.args[1])) {
+    const Values factors = {float_weights(builder, {call.args[1], zeros}),
+                            shifted(builder, call.args[0], x_zero, DType::float32)};
+    return {builder.cast(slide_over_planes(builder, factors, convolution.axes, Pooling::weighted)[0], DType::int32)};
   }
   const StorageOrder order = StorageOrder::channels_last(builder, static_cast<int>(shape.size()));
   return {order.logical(convolve_integers(builder, convolution, {order.stored(call.args[0]), x_zero},
@@ -204,9 +229,61 @@ ShiftedBytes without_signs(Builder& builder, ShiftedBytes x) {
   return {flip(x.values), flip(x.zero)};
 }
 
-Value shifted(Builder& builder, Value values, Value zero, DType dtype) {
-  const Value wide = builder.cast(values, dtype);
-  return zero != nullptr ? builder.map(Primitive::sub, {wide, builder.cast(zero, dtype)}) : wide;
+/// Stores the padding of a long line of taps. Otherwise each output near its ends reads all the weights on its own.
+Value with_stored_padding(Builder& builder, Convolution& convolution, Value x, Value zero) {
+  constexpr std::int64_t least_ends = 16;
+  WindowAxis& line = convolution.axes.back();
+  const Dim padding = line.pad_before + line.pad_after;
+  if (convolution.is_transposed || convolution.is_depthwise || line.dilation != 1 ||
+      less_equal(line.stride * least_ends, padding) != 1 || less_equal(padding, line.taps) != 1) {
+    return x;
+  }
+  const int axis = rank_of(x) - 2;
+  Dims shape = x->shape;
+  Dims start(shape.size());
+  std::vector<Block> blocks;
+  for (const Dim size : {line.pad_before, line.size, line.pad_after}) {
+    shape[axis] = size;
+    const Value fill = zero != nullptr ? zero : builder.scalar(0, x->dtype);
+    blocks.push_back({blocks.size() == 1 ? x : builder.broadcast_to(fill, shape), start});
+    start[axis] = start[axis] + size;
+  }
+  shape[axis] = line.size = start[axis];
+  line.pad_before = line.pad_after = 0;
+  return builder.assemble(shape, blocks);
+}
+
+/// Whether a transposed convolution with few filters fills vectors once each phase of its last stride has its own.
+bool has_wide_phases(const Convolution& convolution, Value weights) {
+  const WindowAxis& line = convolution.axes.back();
+  const Dim filters = weights->shape[1];
+  return convolution.is_transposed && convolution.groups == 1 && line.dilation == 1 && line.taps.is_constant() &&
+         range_of(filters).highest < vector_channels && range_of(filters * line.stride).lowest >= vector_channels &&
+         floor_mod(line.taps, line.stride) == 0 && less_equal(0, line.pad_before) == 1 &&
+         less_equal(line.pad_before + line.size, (line.positions - 1) * line.stride + line.taps) == 1;
+}
+
+Value convolve_phases(Builder& builder, Convolution convolution, Value x, Value weights, const Dims& shape) {
+  const WindowAxis line = convolution.axes.back();
+  const Dim taps = exact_div(line.taps, line.stride);
+  const Dim size = line.positions - 1 + taps;
+  convolution.axes.back() = {size, taps, 1, 1, 0, 0, line.positions};
+  // [channels, phase, filter, taps...]
+  std::vector<int> order(rank_of(weights) + 1);
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + 1, order.end() - 1, order.end());
+  Dims merged = weights->shape;
+  merged[1] = merged[1] * line.stride;
+  merged.back() = taps;
+  weights = builder.reshape(builder.transpose(split_channels(builder, weights, taps, line.stride), order), merged);
+  const int axis = rank_of(x) - 2;
+  Dims wide = shape;
+  wide[axis] = size;
+  wide.back() = merged[1];
+  Dims whole = shape;
+  whole[axis] = size * line.stride;
+  const Value y = builder.reshape(call_kernel(builder, convolution, {x, weights}, x->dtype, wide), whole);
+  return builder.slice(y, axis, line.pad_before, line.size);
 }
 
 }  // namespace
@@ -220,6 +297,8 @@ Value convolve(Builder& builder, Convolution convolution, Value x, Value weights
     copies.back() = floor_div(shape.back(), convolution.groups);
     x = join_channels(builder, builder.broadcast_to(x, copies));
   }
+  if (has_wide_phases(convolution, weights)) return convolve_phases(builder, convolution, x, weights, shape);
+  x = with_stored_padding(builder, convolution, x, nullptr);
   return call_kernel(builder, convolution, {x, weights}, x->dtype, shape);
 }
 
@@ -228,17 +307,14 @@ Value filter_bytes(Builder& builder, const Convolution& convolution, ShiftedByte
   return call_kernel(builder, convolution, {x.values, weights, x.zero}, DType::float32, shape);
 }
 
-Value convolve_integers(Builder& builder, const Convolution& convolution, ShiftedBytes x, ShiftedBytes weights,
+Value convolve_integers(Builder& builder, Convolution convolution, ShiftedBytes x, ShiftedBytes weights,
                         const Dims& shape, bool keeps_bytes) {
-  const Dim taps = product(std::span(weights.values->shape).subspan(2));
-  if (!convolution.is_transposed && spreads_channels(convolution, x.values, shape) &&
-      range_of(taps).highest <= exact_float_taps) {
-    const Value zero =
-        weights.zero != nullptr ? along_axis(builder, weights.zero, 0, rank_of(weights.values)) : nullptr;
+  if (sums_in_floats(convolution, weights.values)) {
     const Value sums = convolve(builder, convolution, shifted(builder, x.values, x.zero, DType::float32),
-                                shifted(builder, weights.values, zero, DType::float32), shape);
+                                float_weights(builder, weights), shape);
     return builder.cast(sums, DType::int32);
   }
+  x.values = with_stored_padding(builder, convolution, x.values, x.zero);
   const Value zero = weights.zero != nullptr ? weights.zero : builder.scalar(0, weights.values->dtype);
   const Value zeros = builder.broadcast_to(zero, {shape.back()});
   if (keeps_bytes) {

@@ -124,7 +124,12 @@ def shifted_sums(x: Any, w: Any, x_zero: Any, zeros: Any, attrs: Json) -> Any:
 @pytest.mark.parametrize(("sizes", "taps", "attrs"), WINDOWS)
 @pytest.mark.parametrize(
     ("channels", "filters", "groups", "x_dtype", "w_dtype"),
-    [(3, 18, 1, np.uint8, np.int8), (6, 4, 2, np.int8, np.uint8), (9, 18, 9, np.uint8, np.uint8)],
+    [
+        (3, 18, 1, np.uint8, np.int8),
+        (16, 70, 2, np.uint8, np.uint8),
+        (6, 4, 2, np.int8, np.uint8),
+        (9, 18, 9, np.uint8, np.uint8),
+    ],
 )
 def test_conv_integer(
     sizes: Any, taps: Any, attrs: Json, channels: int, filters: int, groups: int, x_dtype: Any, w_dtype: Any
@@ -176,6 +181,22 @@ def test_sums_near_the_range_of_each_transform_are_exact(isa: str, channels: int
     x, w = np.full((1, channels, 12, 30), 255, np.uint8), np.full((16, channels, *taps), 255, np.uint8)
     got = load([op("conv_integer", ["x", "w"])], x, {"w": w}, isa).run({"x": x})["y"]
     assert (got == 255 * 255 * w[0].size).all()
+
+
+@pytest.mark.parametrize(("channels", "filters", "groups"), [(1, 1, 1), (1, 20, 1), (3, 3, 3), (8, 12, 4)])
+@pytest.mark.parametrize("has_many_zeros", [False, True])
+def test_integer_groups_of_one_or_two_channels(channels: int, filters: int, groups: int, has_many_zeros: bool) -> None:
+    x, w = uniform_bytes(np.uint8, 2, channels, 6, 19), uniform_bytes(np.uint8, filters, channels // groups, 2, 5)
+    zeros, attrs = uniform_bytes(np.uint8, filters if has_many_zeros else 1), {"group": groups, "pads": [1] * 4}
+    parameters = {"w": w, "x_zero": np.uint8(200), "zeros": zeros}
+    want = shifted_sums(x, *parameters.values(), attrs)
+    assert_same(load([op("conv_integer", ["x", *parameters], **attrs)], x, parameters).run({"x": x})["y"], want)
+    code = [
+        op("dequantize", ["x", "scale", "x_zero"], "image"),
+        op("dequantize", ["w", "scale", "zeros"], "filters", axis=0),
+        op("conv", ["image", "filters"], **attrs),
+    ]
+    assert_same(load(code, x, parameters | {"scale": np.float32(2)}).run({"x": x})["y"], want.astype(np.float32) * 4)
 
 
 def test_bad_zero_points_are_refused() -> None:
@@ -253,6 +274,53 @@ def test_depthwise_reads_a_quantized_image(isa: str, dtype: Any, channels: int, 
     loaded = load(code, x, {"w": w, "scale": np.float32(0.25), "zero": zero}, isa)
     assert_same(loaded.run({"x": x})["y"], convolve((x.astype(np.float32) - zero) / 4, w, attrs))
     assert copies > 1 or any("of bytes" in kernel for kernel in kernels(loaded))
+
+
+@pytest.mark.parametrize("filters", [8, 17, 24, 40, 64, 72, 100, 121])
+def test_an_epilogue_on_pixels_of_any_length(isa: str, filters: int) -> None:
+    x, a, b, bias = (
+        rng.integers(-4, 5, shape).astype(np.float32)
+        for shape in [(2, 5, 13, 21), (filters, 5, 1, 1), (filters, 1, 3, 3), (filters,)]
+    )
+    attrs = {"group": filters, "pads": [1] * 4}
+    code = [
+        op("conv", ["x", "a", "bias"], "sums"),
+        op("relu", ["sums"], "first"),
+        op("conv", ["first", "b", "bias"], "second", **attrs),
+        op("add", ["second", "first"], "both"),
+        op("conv", ["both", "b"], **attrs),
+    ]
+    first = np.maximum(convolve(x, a, {}) + bias[:, None, None], 0)
+    want = convolve(convolve(first, b, attrs) + bias[:, None, None] + first, b, attrs)
+    assert_same(load(code, x, {"a": a, "b": b, "bias": bias}, isa).run({"x": x})["y"], want)
+
+
+@pytest.mark.parametrize(("taps", "pads"), [((33,), [16, 16]), ((20,), [19, 0]), ((2, 40), [1, 3, 0, 30])])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_long_padded_lines(isa: str, taps: Any, pads: list[int], groups: int) -> None:
+    w, attrs = uniform_bytes(np.int8, 10, 5, *taps), {"pads": pads, "group": groups}
+    x = uniform_bytes(np.int8, 2, 5 * groups, *[3] * (len(taps) - 1), 23)
+    parameters = {"w": w, "x_zero": np.int8(-9), "zeros": uniform_bytes(np.int8, 10)}
+    loaded = load([op("conv_integer", ["x", *parameters], **attrs)], x, parameters, isa)
+    assert_same(loaded.run({"x": x})["y"], shifted_sums(x, *parameters.values(), attrs))
+    x, w = x.astype(np.float32), w.astype(np.float32)
+    assert_same(load([op("conv", ["x", "w"], **attrs)], x, {"w": w}, isa).run({"x": x})["y"], convolve(x, w, attrs))
+
+
+@pytest.mark.parametrize(("filters", "taps", "stride"), [(1, 64, 16), (3, 4, 4), (7, 6, 2), (1, 20, 8)])
+@pytest.mark.parametrize(("before", "after", "extra"), [(0, 0, 0), (3, 1, 1), (0, 0, 1)])
+def test_a_transposed_convolution_with_few_filters_and_a_long_stride(
+    isa: str, filters: int, taps: int, stride: int, before: int, after: int, extra: int
+) -> None:
+    w = rng.integers(-4, 5, (5, filters, 2, taps)).astype(np.float32)
+    attrs = {"strides": [2, stride], "pads": [0, before, 0, after], "output_padding": [0, extra]}
+    loaded = load([op("conv_transpose", ["x", "w"], **attrs)], normal(1, 5, 1, 1), {"w": w}, isa)
+    for width in (1, 2, 15):
+        x = rng.integers(-4, 5, (2, 5, 3, width)).astype(np.float32)
+        full = np.zeros((2, filters, 6, (width - 1) * stride + taps + extra), np.float32)
+        for row, tap in np.ndindex(2, taps):
+            full[:, :, row::2, tap::stride][..., :width] += np.einsum("nchw,cf->nfhw", x, w[:, :, row, tap])
+        assert_same(loaded.run({"x": x})["y"], full[..., before : full.shape[3] - after])
 
 
 def test_conv_transpose_needs_no_temporary() -> None:

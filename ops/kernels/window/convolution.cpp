@@ -248,7 +248,8 @@ void choose_filters(Blocking& blocking, const FilterLayout& layout, Dim filters,
   blocking.channels = min(round_up(ceil_div(filters, ceil_div(filters, most)), layout.columns), filters);
   if (layout.groups > 1 && filters.is_constant() && filters.value() > 0 && filters.value() * 2 <= most_block_filters) {
     blocking.span = filters * layout.groups;
-    blocking.channels = filters * std::min(most_block_filters / filters.value(), layout.groups);
+    const Dim cached = max(floor_div(cached_weight_bytes(), panel_bytes), 1);
+    blocking.channels = filters * min(cached, std::min(most_block_filters / filters.value(), layout.groups));
   }
 }
 

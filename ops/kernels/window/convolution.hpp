@@ -51,7 +51,7 @@ Value filter_bytes(Builder& builder, const Convolution& convolution, ShiftedByte
 bool takes_bytes(Isa isa);
 
 /// The same with exact int32 sums. `keeps_bytes` says that the kernel `takes_bytes`.
-Value convolve_integers(Builder& builder, const Convolution& convolution, ShiftedBytes x, ShiftedBytes weights,
+Value convolve_integers(Builder& builder, Convolution convolution, ShiftedBytes x, ShiftedBytes weights,
                         const Dims& shape, bool keeps_bytes = false);
 
 /// The result is float32, or has the dtype of an 8-bit `x` with many channels.

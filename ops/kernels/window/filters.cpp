@@ -7,6 +7,7 @@
 #include "core/files/mapped_file.hpp"
 #include "core/text.hpp"
 #include "ops/kernels/avx2.hpp"
+#include "ops/kernels/loop/copy.hpp"
 #include "ops/kernels/product/weights/weight.hpp"
 #include "ops/kernels/run_context.hpp"
 #include "ops/kernels/window/zero_points.hpp"
@@ -39,6 +40,37 @@ template <typename Visit>
       if (!pace.spend(4 * layout.columns)) return;
     }
   }
+}
+
+/// Packs a panel of quads by two transposes. Returns false for a layout that does not suit those.
+bool transpose_quads(const FilterLayout& layout, const void* weights, int64_t panel, std::byte* to) {
+  std::uint64_t words[2048];
+  const int64_t columns = layout.columns;
+  const int64_t quad_bytes = layout.taps * layout.step_bytes();
+  if (!layout.has_quads || layout.is_transposed || layout.depth % 4 != 0 || quad_bytes == 0 ||
+      quad_bytes > int64_t{sizeof words})
+    return false;
+  const int64_t first = panel % layout.panels_in_group() * columns;
+  const int64_t used = std::min(columns, layout.filters - first);
+  const int64_t filter_bytes = layout.depth * layout.taps;
+  const std::byte* from = static_cast<const std::byte*>(weights) +
+                          (panel / layout.panels_in_group() * layout.filters + first) * filter_bytes;
+  const int64_t most = int64_t{sizeof words} / quad_bytes;
+  for (int64_t step = 0; step < layout.steps(); step += most) {
+    const int64_t steps = std::min(most, layout.steps() - step);
+    if (used < columns) std::ranges::fill(words, 0);
+    CopyAxis apart[] = {{steps * 4 * layout.taps, columns, 1}, {used, 1, filter_bytes}};
+    copy_box(words, from + step * 4 * layout.taps, apart, 2, 1);
+    if (layout.source == DType::uint8) {
+      for (std::uint64_t& word : std::span(words, steps * quad_bytes / 8)) word ^= 0x8080808080808080;
+    }
+    CopyAxis together[] = {{layout.taps, layout.tap_bytes(), columns},
+                           {steps, layout.step_bytes(), quad_bytes},
+                           {used, 4, 1},
+                           {4, 1, layout.taps * columns}};
+    copy_box(to + step * layout.step_bytes(), words, together, 4, 1);
+  }
+  return true;
 }
 
 int middle_of(DType bytes) { return bytes == DType::uint8 ? 128 : 0; }
@@ -114,6 +146,21 @@ SHAPEVM_AVX2 void widen(const std::byte* from, int64_t count, const std::int16_t
   }
 }
 
+/// One step of quads becomes two of int16 pairs, with each column's int32 remainder added.
+SHAPEVM_AVX2 void split_quads(const std::byte* from, const std::byte* remainders, int64_t columns, std::byte* to) {
+  for (int64_t i = 0; i < 4 * columns; i += 32) {
+    const __m256i quads = avx2::load_integers(from + i);
+    const __m256i remainder = avx2::load_integers(remainders + i);
+    const __m256i twice = _mm256_blend_epi16(remainder, _mm256_slli_epi32(remainder, 16), 0xaa);
+    const __m256i even = _mm256_srai_epi16(_mm256_slli_epi16(quads, 8), 8);
+    const __m256i odd = _mm256_srai_epi16(quads, 8);
+    const __m256i low = _mm256_blend_epi16(even, _mm256_slli_epi32(odd, 16), 0xaa);
+    const __m256i high = _mm256_blend_epi16(_mm256_srli_epi32(even, 16), odd, 0xaa);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + i), _mm256_add_epi16(low, twice));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + 4 * columns + i), _mm256_add_epi16(high, twice));
+  }
+}
+
 }  // namespace
 
 int remainder_of(const FilterLayout& layout, const void* zeros, int64_t filter) noexcept {
@@ -127,6 +174,7 @@ void pack_filters(const FilterLayout& layout, const FilterSource& source, int64_
   const auto clear = [&](int64_t begin, int64_t end) { std::fill(to + begin, to + end, std::byte{0}); };
   if (has_gaps && !Pace().in_pieces(0, count * layout.panel_bytes(), 1, clear)) return;
   for (int64_t i = 0; i < count; ++i) {
+    if (transpose_quads(layout, source.weights, first + i, to + i * layout.panel_bytes())) continue;
     with_packing(layout, [&](auto packing) { packing.pack(layout, source, first + i, to + i * layout.panel_bytes()); });
   }
 }
@@ -221,10 +269,7 @@ const std::byte* ConstantFilters::paired_panels(int64_t first, int64_t count, st
     const std::byte* remainders = totals(first + step / steps);
     const std::byte* from = kept + step * columns * 4;
     std::byte* to = room.data() + step * columns * 8;
-    for (int64_t i = 0; i < columns * 4; ++i) {
-      const int weight = load_at<std::int8_t>(from, i) + load_at<std::int32_t>(remainders, i >> 2);
-      store_at(to, (i & 2) * columns + (i >> 2) * 2 + (i & 1), static_cast<std::int16_t>(weight));
-    }
+    split_quads(from, remainders, columns, to);
   }
   return room.data();
 }
