@@ -323,6 +323,21 @@ def test_a_transposed_convolution_with_few_filters_and_a_long_stride(
         assert_same(loaded.run({"x": x})["y"], full[..., before : full.shape[3] - after])
 
 
+@pytest.mark.parametrize(
+    ("sizes", "taps", "attrs"),
+    [
+        ((300,), (5,), {"pads": [90, 7], "dilations": [20]}),
+        ((9, 17), (3, 2), {"pads": [1, 0, 2, 0], "strides": [2, 1]}),
+        ((7, 150), (2, 5), {"pads": [3, 2, 0, 2], "dilations": [3, 1]}),
+    ],
+)
+def test_a_filter_for_each_of_a_few_planes(isa: str, sizes: Any, taps: Any, attrs: Json) -> None:
+    x, w = (rng.integers(-4, 5, shape).astype(np.float32) for shape in [(2, 3, *sizes), (3, 1, *taps)])
+    attrs = attrs | {"group": 3}
+    code = [op("conv", ["x", "w"], "sums", **attrs), op("relu", ["sums"])]
+    assert_same(load(code, x, {"w": w}, isa).run({"x": x})["y"], np.maximum(convolve(x, w, attrs), 0))
+
+
 def test_conv_transpose_needs_no_temporary() -> None:
     x, w = np.ones((1, 1, 100, 100), np.float32), np.ones((1, 1, 65, 65), np.float32)
     loaded = load([op("conv_transpose", ["x", "w"])], x, {"w": w})

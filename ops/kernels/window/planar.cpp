@@ -87,6 +87,47 @@ void fold_vectors(const TapJob& job) {
   }
 }
 
+/// The positions that `filter_run` takes at once.
+constexpr int run_vectors = 8;
+constexpr std::int64_t run_length = run_vectors * lanes;
+
+/// Up to `run_length` weighted sums along one line with a stride of 1, from position `first` on. They stay in
+/// registers through all taps.
+SHAPEVM_AVX2 void filter_run(const Window& window, std::int64_t first, std::int64_t count, const std::byte* image,
+                             const std::byte* weights, std::byte* to) {
+  const Window::Axis down = window.rank == 2 ? window.axes[0] : Window::Axis{1, 1, 1, 1, 0, 0, 1};
+  const Window::Axis across = window.axes[window.rank - 1];
+  const std::int64_t top = first / across.positions * down.stride - down.pad_before;
+  const std::int64_t left = first % across.positions - across.pad_before;
+  __m256 sums[run_vectors] = {};
+  for (std::int64_t i = 0; i < down.taps; ++i) {
+    const std::int64_t line = top + i * down.dilation;
+    if (line < 0 || line >= down.size) continue;
+    for (std::int64_t j = 0; j < across.taps; ++j) {
+      const std::int64_t start = left + j * across.dilation;
+      if (start <= -run_length || start >= across.size) continue;
+      const std::byte* at = image + (line * across.size + start) * 4;
+      const __m256 weight = _mm256_set1_ps(load_at<float>(weights, i * across.taps + j));
+      const std::int64_t low = -std::min<std::int64_t>(start, 0);
+      const std::int64_t high = std::min(across.size - start, run_length);
+#pragma GCC unroll 8
+      for (int v = 0; v < run_vectors; ++v) {
+        const std::int64_t lane = std::int64_t{v} * lanes;
+        if (lane >= low && lane + lanes <= high) [[likely]] {
+          sums[v] = _mm256_fmadd_ps(avx2::load(at + lane * 4), weight, sums[v]);
+        } else if (lane + lanes > low && lane < high) {
+          const __m256i inside = _mm256_andnot_si256(avx2::first_lanes(low - lane), avx2::first_lanes(high - lane));
+          sums[v] = _mm256_fmadd_ps(avx2::load(at + lane * 4, inside), weight, sums[v]);
+        }
+      }
+    }
+  }
+  float results[run_length];
+#pragma GCC unroll 8
+  for (int v = 0; v < run_vectors; ++v) _mm256_storeu_ps(results + std::int64_t{v} * lanes, sums[v]);
+  std::memcpy(to, results, count * 4);
+}
+
 template <typename T>
 void fold_scalars(Fold how, const TapJob& job, std::int64_t tap) {
   std::int64_t at = 0;
@@ -234,6 +275,28 @@ class PoolKernel final : public Kernel {
     }
   }
 
+  /// A run looks for no cancel, so its taps are limited.
+  bool has_long_lines(const Window& window) const {
+    constexpr std::int64_t most_taps = 1 << 16;
+    return vectorized_ && fold_ == Fold::weighted_sum && window.rank <= 2 && window.lane_stride() == 1 &&
+           window.axes[window.rank - 1].positions >= 2 * lanes && window.taps <= most_taps;
+  }
+
+  /// Returns false if the run has ended.
+  static bool filter_lines(const Window& window, const TapJob& job, std::int64_t first, std::int64_t columns, T* to,
+                           std::int64_t to_row, Pace& pace) {
+    const std::int64_t line = window.axes[window.rank - 1].positions;
+    for (std::int64_t done = 0, count = 0; done < columns; done += count) {
+      count = std::min({run_length, columns - done, line - (first + done) % line});
+      for (std::int64_t i = 0; i < job.images.count; ++i) {
+        filter_run(window, first + done, count, job.images.first + i * job.images.step,
+                   job.weights + i * job.weight_step, reinterpret_cast<std::byte*>(to + i * to_row + done));
+        if (!pace.spend(window.taps * run_vectors + 50)) return false;
+      }
+    }
+    return true;
+  }
+
   void run_unit(const KernelArgs& args, const Window& window, const Unit& unit, Pace& pace) const noexcept {
     const Matrices operands = batch_.locate(args, unit.index);
     const std::int64_t position = unit.index % args.slots[slices_slot] * args.slots[columns_slot] + unit.column;
@@ -243,6 +306,18 @@ class PoolKernel final : public Kernel {
                           std::span(static_cast<const std::byte*>(args.data[image_]), args.slots[input_bytes_slot])},
                .weight_step = window.taps * element,
                .results = args.scratch};
+    const std::int64_t output_row = operands.row_strides[output_];
+    const std::int64_t corner = unit.row * output_row + unit.column;
+    T* output = reinterpret_cast<T*>(operands.data[output_]) + corner;
+    const auto finish = [&] {
+      if (!epilogue_) return;
+      epilogue_.apply(operands, unit, reinterpret_cast<std::byte*>(output), output_row * element, args.scratch);
+    };
+    if (has_long_lines(window)) {
+      job.weights = operands.data[0] + unit.row * job.weight_step;
+      if (filter_lines(window, job, position, unit.columns, output, output_row, pace)) finish();
+      return;
+    }
     for (std::int64_t tap = 0; tap < window.taps; tap += pass_taps) {
       job.taps = static_cast<int>(std::min<std::int64_t>(pass_taps, window.taps - tap));
       for (int i = 0; i < job.taps; ++i) {
@@ -260,17 +335,12 @@ class PoolKernel final : public Kernel {
       count_taps(window, position, unit.columns, pooling_ == Pooling::average_with_padding, divisors);
       std::fill_n(divisors + unit.columns, lanes, 1);
     }
-    const std::int64_t output_row = operands.row_strides[output_];
-    const std::int64_t corner = unit.row * output_row + unit.column;
-    T* output = reinterpret_cast<T*>(operands.data[output_]) + corner;
     store(job, fold_ == Fold::sum ? divisors : nullptr, unit.columns, output, output_row);
     if (has_indices_) {
       store_indices(window, job, (job.images.first - job.images.tensor.data()) / element,
                     reinterpret_cast<std::int64_t*>(operands.data[output_ + 1]) + corner, output_row);
     }
-    if (epilogue_) {
-      epilogue_.apply(operands, unit, reinterpret_cast<std::byte*>(output), output_row * element, args.scratch);
-    }
+    finish();
   }
 
   Batch batch_;
