@@ -209,6 +209,11 @@ def test_a_root_of_integers_is_refused_and_not_truncated() -> None:
     b.output("y", b.input("i", "int32") ** 0.5)
     with pytest.raises(shapevm.Error, match="int32 cannot hold 0.5"):
         shapevm.load(b)
+    for exponent in lambda b: b.input("x", "float32"), lambda _: np.full(3, 0.5, np.float32):
+        b = shapevm.Builder()
+        b.output("y", b.input("i", "int32") ** exponent(b))
+        with pytest.raises(shapevm.Error, match="(?s)int32.*float32"):
+            shapevm.load(b)
 
 
 @pytest.mark.parametrize("change", [operator.ipow, operator.ifloordiv])

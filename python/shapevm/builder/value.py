@@ -30,8 +30,8 @@ def _power(builder: Builder, base: Any, exponent: Any) -> Value:
     """`pow` keeps the dtype of its base, so it would truncate where NumPy gives floats."""
     if isinstance(base, int | np.integer):
         base = builder.op("where", True, base, exponent)  # Now of the exponent's dtype.
-    elif isinstance(exponent, float | np.floating) and not exponent.is_integer():
-        builder.op("mul", base, exponent)  # Unused, but refused if the base is an integer.
+    elif not isinstance(exponent, int | np.integer):
+        builder.op("mul", base, exponent)  # Unused, but refused unless the exponent suits the base's dtype.
     return builder.op("pow", base, exponent)
 
 
