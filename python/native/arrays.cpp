@@ -47,7 +47,7 @@ PyArray_Descr* descriptor_of(DType dtype) {
 nb::object make_array(DType dtype, Tensor::Shape shape, const npy_intp* strides, const void* data, int flags,
                       nb::object base) {
   PyArray_Descr* descriptor = descriptor_of(dtype);
-  Py_INCREF(descriptor);
+  Py_INCREF(reinterpret_cast<PyObject*>(descriptor));
   nb::object array = nb::steal(PyArray_NewFromDescr(&PyArray_Type, descriptor, static_cast<int>(shape.size()),
                                                     shape.data(), strides, const_cast<void*>(data), flags, nullptr));
   if (!array.is_valid() || PyArray_SetBaseObject(as_array(array), base.release().ptr()) != 0) throw nb::python_error();

@@ -28,7 +28,6 @@ struct Array {
 class Rig final : public Planner {
  public:
   Rig(Isa isa, Guard guard) : cache_({.isa = isa}), guard_(guard) {}
-  virtual ~Rig() = default;
 
   jit::CodeCache& code() override { return cache_; }
   Tensor derived_constant(const std::string& /*key*/, const std::function<Tensor()>& make) override { return make(); }
