@@ -1,4 +1,5 @@
 // Streams on many threads, and many streams of one program at once.
+#include <algorithm>
 #include <cmath>
 
 #include "tests/api/programs.hpp"
