@@ -2,6 +2,7 @@
 // their interrupt polls, and a test counts the polls.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <sstream>
 #include <string>
