@@ -14,10 +14,9 @@
 namespace shapevm::bytecode {
 namespace {
 
-using json::quoted;
 using Parts = std::vector<std::string>;
 
-std::string member(std::string_view key, std::string_view value) { return cat({quoted(key), ": ", value}); }
+std::string member(std::string_view key, std::string_view value) { return cat({json::quoted(key), ": ", value}); }
 std::string list(const Parts& parts) { return cat({"[", join(parts), "]"}); }
 std::string object(const Parts& parts) { return cat({"{", join(parts), "}"}); }
 
@@ -29,17 +28,17 @@ std::string block(std::string_view brackets, const Parts& parts, std::size_t dep
 }
 
 void add_text(Parts& parts, std::string_view key, const std::string& text) {
-  if (!text.empty()) parts.push_back(member(key, quoted(text)));
+  if (!text.empty()) parts.push_back(member(key, json::quoted(text)));
 }
 
 std::string name_list(const std::vector<std::string>& names) {
   Parts parts;
-  for (const std::string& name : names) parts.push_back(quoted(name));
+  for (const std::string& name : names) parts.push_back(json::quoted(name));
   return list(parts);
 }
 
 std::string number_json(const Number& number) {
-  return number.kind == Number::Kind::real && !std::isfinite(number.real) ? quoted(to_string(number))
+  return number.kind == Number::Kind::real && !std::isfinite(number.real) ? json::quoted(to_string(number))
                                                                           : to_string(number);
 }
 
@@ -47,7 +46,7 @@ std::string dims_json(const Operand& operand) {
   Parts sizes;
   for (const std::string& size : operand.dims) {
     const bool is_number = size == std::to_string(std::strtoll(size.c_str(), nullptr, 10));
-    sizes.push_back(is_number ? size : quoted(size));
+    sizes.push_back(is_number ? size : json::quoted(size));
   }
   return object({member("dims", operand.kind == Operand::Kind::size ? sizes[0] : list(sizes))});
 }
@@ -55,7 +54,7 @@ std::string dims_json(const Operand& operand) {
 std::string operand_json(const Operand& operand) {
   if (operand.has_dims()) return dims_json(operand);
   if (operand.kind == Operand::Kind::omitted) return "null";
-  if (operand.kind == Operand::Kind::name) return quoted(operand.name);
+  if (operand.kind == Operand::Kind::name) return json::quoted(operand.name);
   const std::string text = nested_text(operand.literal, number_json, SIZE_MAX);
   return text.starts_with('"') ? object({member("literal", text)}) : text;
 }
@@ -72,12 +71,13 @@ std::string instruction_json(const Instruction& instruction) {
   for (const auto& [name, value] : instruction.attrs.entries) {
     if (!value.present()) continue;
     const bool is_text = value.kind == Attribute::Kind::text;
-    attrs.push_back(member(name, is_text ? quoted(value.text) : nested_text(to_literal(value), number_json, SIZE_MAX)));
+    attrs.push_back(
+        member(name, is_text ? json::quoted(value.text) : nested_text(to_literal(value), number_json, SIZE_MAX)));
   }
   if (!attrs.empty()) parts.push_back(member("attrs", object(attrs)));
-  if (instruction.dtype) parts.push_back(member("dtype", quoted(name_of(*instruction.dtype))));
+  if (instruction.dtype) parts.push_back(member("dtype", json::quoted(name_of(*instruction.dtype))));
   const std::vector<std::string>& outs = instruction.outs;
-  if (!outs.empty()) parts.push_back(member("out", outs.size() == 1 ? quoted(outs[0]) : name_list(outs)));
+  if (!outs.empty()) parts.push_back(member("out", outs.size() == 1 ? json::quoted(outs[0]) : name_list(outs)));
   add_text(parts, "name", instruction.name);
   add_text(parts, "comment", instruction.comment);
   return object(parts);
@@ -86,11 +86,11 @@ std::string instruction_json(const Instruction& instruction) {
 std::string dimension_json(const Dimension& dimension) {
   if (dimension.size) return std::to_string(*dimension.size);
   if (dimension.symbol.empty()) return "null";
-  return dimension.is_hint ? object({member("hint", quoted(dimension.symbol))}) : quoted(dimension.symbol);
+  return dimension.is_hint ? object({member("hint", json::quoted(dimension.symbol))}) : json::quoted(dimension.symbol);
 }
 
 std::string input_json(const Input& input) {
-  Parts parts = {member("name", quoted(input.name)), member("dtype", quoted(name_of(input.dtype)))};
+  Parts parts = {member("name", json::quoted(input.name)), member("dtype", json::quoted(name_of(input.dtype)))};
   if (input.shape) {
     Parts dimensions;
     for (const Dimension& dimension : *input.shape) dimensions.push_back(dimension_json(dimension));
@@ -99,7 +99,7 @@ std::string input_json(const Input& input) {
   if (input.kind == ValueKind::sequence) {
     parts.push_back(member("sequence", "true"));
   } else if (!input.is_tensor()) {
-    parts.push_back(member("kind", quoted(name_of(input.kind))));
+    parts.push_back(member("kind", json::quoted(name_of(input.kind))));
   }
   add_text(parts, "default", input.default_constant);
   return object(parts);
@@ -117,7 +117,7 @@ std::string declared_shapes_json(const std::vector<DeclaredShape>& declared) {
 
 void add_metadata(Parts& parts, std::string_view key, const Metadata& metadata) {
   Parts entries;
-  for (const auto& [name, text] : metadata) entries.push_back(member(name, quoted(text)));
+  for (const auto& [name, text] : metadata) entries.push_back(member(name, json::quoted(text)));
   if (!entries.empty()) parts.push_back(member(key, block("{}", entries, 1)));
 }
 
@@ -152,9 +152,9 @@ std::string constant_json(const Constant& constant) {
       throw Error(ErrorCode::unsupported,
                   cat({"JSON cannot hold ", quote(text), " of constant ", quote(constant.name), ": it is not UTF-8"}));
     }
-    data += quoted(text);
+    data += json::quoted(text);
   }
-  return member(constant.name, object({member("dtype", quoted(name_of(value.dtype()))),
+  return member(constant.name, object({member("dtype", json::quoted(name_of(value.dtype()))),
                                        member("shape", cat({value.shape()})), member("data", data + "]")}));
 }
 
