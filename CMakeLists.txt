@@ -22,6 +22,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
 # So that `perf record -g` finds the callers of generated code. Innermost loops keep the register.
 add_compile_options(-fno-omit-frame-pointer -momit-leaf-frame-pointer)
+# GCC would clear and copy small structures with `rep stos` and `rep movs`, which are slow to start.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-mstringop-strategy=libcall>)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)

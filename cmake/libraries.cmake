@@ -14,9 +14,8 @@ endforeach()
 # Code that runs only while loading is built for size. Without these passes GCC takes no longer than at -O1.
 set(quick_passes -fno-code-hoisting -fno-devirtualize -fno-expensive-optimizations -fno-gcse -fno-ipa-bit-cp -fno-ipa-cp
     -fno-ipa-vrp -fno-partial-inlining -fno-rerun-cse-after-loop -fno-tree-pre -fno-tree-vrp)
-# For size alone it would copy with `rep movsb`, which is slow to start.
 target_compile_options(shapevm_cold PRIVATE $<$<CONFIG:Release>:-Os>
-  "$<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:${quick_passes};-mstringop-strategy=libcall>")
+  "$<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:${quick_passes}>")
 # Under -momit-leaf-frame-pointer, GCC inlines nothing into a function that has a target of its own, not even std::min.
 foreach(source ${hot_sources})
   file(STRINGS ${source} has_targets LIMIT_COUNT 1 REGEX "SHAPEVM_AVX|gnu::target|/(avx2|segments|vectors)\\.hpp")
