@@ -102,7 +102,9 @@ def test_the_shared_library_is_small_and_exports_only_the_public_interface(prefi
     symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", library).splitlines()
     headers = "".join(path.read_text() for path in (prefix / "include" / "shapevm").iterdir())
     names = {re.sub(r"[@(\[].*", "", symbol) for symbol in symbols} - {"SHAPEVM_1"}
-    assert {name for name in names if name.startswith("shapevm_")} == set(re.findall(r"(shapevm_\w+)\((?!\*)", headers))
+    functions = set(re.findall(r"(shapevm_\w+)\((?!\*)", headers))
+    defined_by_plugins = {"shapevm_plugin", "shapevm_plugin_cpp"}
+    assert {name for name in names if name.startswith("shapevm_")} == functions - defined_by_plugins
     declared = set(re.findall(r"\w+", headers)) - {"State", "Object"}
     for name in names:
         assert set(re.findall(r"\w+", re.sub(r"^(typeinfo|typeinfo name|vtable) for ", "", name))) <= declared, name
