@@ -98,8 +98,8 @@ class AttentionKernel final : public Kernel {
       if (is_new) *this = {next};
       return is_new;
     }
-    double largest(const Gemm& gemm, int64_t rows, int64_t columns) {
-      if (magnitude < 0) magnitude = gemm.largest(matrix, rows, columns);
+    double largest(Isa isa, int element, int64_t rows, int64_t columns) {
+      if (magnitude < 0) magnitude = largest_magnitude(isa, element, matrix, rows, columns);
       return magnitude;
     }
 
@@ -114,10 +114,10 @@ class AttentionKernel final : public Kernel {
     if (!mask_ || sizes.keys == 0) return sizes.keys;
     const Matrix mask = operands.matrix(mask_operand_, mask_->is_added ? 4 : 1).from(unit.row, 0);
     if (mask_->visible_keys(mask, 1, sizes.keys, 0) == sizes.keys) return sizes.keys;
-    if (!std::isfinite(v.largest(values_, sizes.keys, sizes.width))) return sizes.keys;
+    if (!std::isfinite(v.largest(isa_, values_.right_element(), sizes.keys, sizes.width))) return sizes.keys;
     const Matrix q = operands.matrix(q_operand, 4).from(unit.row, 0);
-    const double bound = k.largest(keys_, sizes.depth, sizes.keys) * static_cast<double>(sizes.depth) *
-                         largest_magnitude(isa_, 4, q, unit.rows, sizes.depth);
+    const double bound = k.largest(isa_, keys_.right_element(), sizes.depth, sizes.keys) *
+                         static_cast<double>(sizes.depth) * largest_magnitude(isa_, 4, q, unit.rows, sizes.depth);
     return mask_->visible_keys(mask, unit.rows, sizes.keys, bound);
   }
 

@@ -57,9 +57,6 @@ class Gemm : public Tiles {
   /// Takes at most `row_block` rows.
   void multiply_packed(const Product& product, std::int64_t columns, std::int64_t depth,
                        std::byte* scratch) const noexcept;
-  float largest(const Matrix& b, std::int64_t rows, std::int64_t columns) const noexcept {
-    return largest_magnitude(isa_, right_element_, b, rows, columns);
-  }
 
  private:
   bool multiply_by_dots(const Product& product) const noexcept;
